@@ -12,9 +12,15 @@ Weights::Weights(std::map<std::string, Tensor> tensors, std::string source)
     : tensors_(std::move(tensors)), source_(std::move(source)) {}
 
 Weights Weights::load(const std::filesystem::path& path) {
-  Safetensors file = read_safetensors(path);
-  Weights weights(std::move(file.tensors), path.string());
-  weights.foreign_dtypes_ = std::move(file.foreign_dtypes);
+  const Safetensors file(path);
+  Weights weights({}, file.name());
+  for (const auto& [name, entry] : file.entries()) {
+    if (entry.dtype) {
+      weights.tensors_[name] = file.read(name);
+    } else {
+      weights.foreign_dtypes_[name] = entry.dtype_name;
+    }
+  }
   return weights;
 }
 

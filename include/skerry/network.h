@@ -1,0 +1,185 @@
+// A trained network from one file: a graph of sparse and row-wise steps with its weights.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "skerry/api.h"
+#include "skerry/context.h"
+#include "skerry/dims.h"
+#include "skerry/tensor.h"
+#include "skerry/voxelize.h"
+#include "skerry/weights.h"
+
+namespace skerry {
+
+namespace nn {
+struct Model;
+}
+
+/// The newest format that `Network::load` reads, and the one that `save` writes.
+inline constexpr int kNetworkFormat = 1;
+
+inline constexpr int64_t kMaxNetworkSteps = 65536;
+inline constexpr int64_t kMaxNetworkChannels = 65536;
+
+/// The label of a point that is not finite, or lies outside the bounds. Classes are below it.
+inline constexpr uint8_t kUnlabelled = 255;
+
+/// How the points of a scan become a network's input, and its output their labels.
+struct SKERRY_API ScanSettings {
+  /// What `Network::label` takes for each point: x, y, z, and then the other `fields` that a scan
+  /// has to supply.
+  std::vector<std::string> columns() const;
+
+  std::array<double, 3> voxel_size{};  ///< x, y, z.
+
+  /// The lowest x, y, z and then the highest. Cells are then `voxelize`'s, in float32. Without
+  /// bounds a point's cell is floor(p / voxel_size) in float64, on a grid that has no edge.
+  std::optional<std::array<double, 6>> bounds = {};
+
+  /// One for each input channel, averaged over a voxel's points. "dx", "dy" and "dz" are a point's
+  /// place in its cell, from -0.5 to 0.5, and "one" is 1. Any other name is a field of the scan.
+  std::vector<std::string> fields = {"x", "y", "z", "intensity"};
+
+  std::string axes = "zyx";  ///< The order of the coordinates: "zyx" or "xyz".
+  std::optional<int64_t> max_points_per_voxel = {};  ///< Later points are labelled all the same.
+  std::vector<std::string> classes = {};             ///< None, or a name for each score.
+
+  /// The output that has the scores. By default it is the last one on the input's sites.
+  std::string output = {};
+};
+
+enum class OutputKind : uint8_t {
+  kSparse,  ///< Features with their sites.
+  kRows,    ///< Features alone, since the model returned a plain [sites, channels] tensor.
+  kDense,
+};
+
+/// What is known of an output before a run.
+struct OutputInfo {
+  std::string name;
+  OutputKind kind;
+  bool on_input_sites;  ///< Whether its rows are the input's, in the caller's order.
+  Dims features_shape;  ///< With -1 for a size that depends on the coordinates.
+  Dims shape;           ///< The spatial shape of its sites.
+};
+
+struct NetworkOutput {
+  std::string name;
+  Tensor features;               ///< [sites, channels], or the whole of a dense output.
+  std::optional<Tensor> coords;  ///< Of a sparse output, in the dtype of the input's.
+  Dims shape;                    ///< The spatial shape of its sites.
+};
+
+/// In the order in which the model returned them.
+struct SKERRY_API NetworkOutputs : std::vector<NetworkOutput> {
+  using vector::operator[];
+
+  /// Throws a `ValueError` that lists the names if there is no such output.
+  const NetworkOutput& operator[](std::string_view name) const;
+};
+
+struct StepProfile {
+  std::string name;
+  std::string op;  ///< With what was folded into it, such as "conv+affine+relu".
+  int64_t in_channels = 0;
+  int64_t out_channels = 0;
+  int64_t sites = 0;
+  int64_t pairs = 0;
+  double flops = 0;
+  double seconds = 0;
+};
+
+struct SKERRY_API NetworkProfile {
+  double flops() const;
+  double seconds() const;
+
+  /// A table with a line for each step, and the total.
+  std::string to_string() const;
+
+  std::vector<StepProfile> steps;  ///< Ordering the sites and each rulebook are steps too.
+  double peak_flops = 0;           ///< Per second: the device's float32 FMAs, as measured.
+};
+
+/// Immutable and cheap to copy; any thread and any stream of its device may run it.
+///
+/// A file or graph that is damaged, or past a limit, is a `ValueError` that names it and the cause.
+class SKERRY_API Network {
+ public:
+  /// Takes the weights to the context's device, and packs them. `precision` is a real dtype for the
+  /// weights and the features between steps; by default it is the stored one.
+  static Network load(const Context& context, const std::filesystem::path& path,
+                      std::optional<DType> precision = {});
+
+  /// The same from the contents of a file, which are not needed afterwards.
+  static Network from_bytes(const Context& context, std::span<const std::byte> bytes,
+                            std::optional<DType> precision = {});
+
+  /// From a graph as docs/network-format.md describes it. The weights are copied.
+  static Network from_graph(const Context& context, std::string_view graph, const Weights& weights);
+
+  // Declaring these leaves no move, so that a handle is never empty.
+  Network(const Network&) = default;
+  Network& operator=(const Network&) = default;
+
+  /// The file appears whole or not at all.
+  void save(const std::filesystem::path& path) const;
+  std::vector<std::byte> to_bytes() const;
+
+  /// `features` is [sites, in_channels()], of any real dtype, and `coords` is int32 or int64
+  /// [sites, 1 + axes]. By default `shape` is `shape()`, and `batch_size` is the largest batch index
+  /// plus one. The outputs have `dtype()`, and share no memory with the input or with later runs.
+  NetworkOutputs operator()(const Context& context, const Tensor& features, const Tensor& coords,
+                            const std::optional<Dims>& shape = {},
+                            std::optional<int64_t> batch_size = {}) const;
+
+  /// Runs it once to warm up, and then `runs` times with a timer on each step. Gives the fastest.
+  NetworkProfile profile(const Context& context, const Tensor& features, const Tensor& coords,
+                         const std::optional<Dims>& shape = {},
+                         std::optional<int64_t> batch_size = {}, int runs = 5) const;
+
+  /// The same network, which now knows how to read scans.
+  Network with_scan(ScanSettings settings) const;
+  const std::optional<ScanSettings>& scan() const;
+
+  /// The input for a scan. `points` is float32 or float64, with the `columns()` of `scan()`.
+  Voxels voxelize(const Context& context, const Tensor& points) const;
+
+  /// uint8 [points]: the class with the highest score in each point's voxel, or `kUnlabelled`.
+  Tensor label(const Context& context, const Tensor& points) const;
+
+  /// For each axis, how many cells away an input can be and still change an output's row.
+  Dims reach() const;
+
+  /// For each axis, the shift of the input that moves every level's sites by whole cells.
+  Dims stride() const;
+
+  std::vector<OutputInfo> outputs(const std::optional<Dims>& shape = {},
+                                  std::optional<int64_t> batch_size = {}) const;
+
+  Device& device() const;
+  DType dtype() const;
+  DType precision() const;
+  int64_t in_channels() const;
+  const Dims& shape() const;  ///< That of the exported example.
+
+  /// The graph as a table.
+  std::string to_string() const;
+
+ private:
+  Network(std::shared_ptr<const nn::Model> model, std::optional<ScanSettings> scan);
+
+  std::shared_ptr<const nn::Model> model_;
+  std::optional<ScanSettings> scan_;
+};
+
+}  // namespace skerry

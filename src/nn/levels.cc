@@ -1,0 +1,62 @@
+#include "nn/levels.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/check.h"
+#include "skerry/transfer.h"
+#include "tensor/operands.h"
+
+namespace skerry::nn {
+namespace {
+
+constexpr std::string_view kOp = "Network";
+
+}  // namespace
+
+Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords, const Dims& shape,
+               std::optional<int64_t> batch_size)
+    : context_(context), graph_(graph) {
+  if (batch_size < 0 && batch_size) fail(kOp, "batch_size must not be negative, got {}", *batch_size);
+  int64_t last_batch = batch_size.value_or(INT64_MAX) - 1;
+  for (Dims& own : graph.shapes(kOp, shape)) {
+    last_batch = std::min(last_batch, conv::Grid::checked(kOp, own).last_batch());
+    sides_.push_back({{}, std::move(own), {}});
+  }
+  const conv::Grid grid = conv::Grid::checked(kOp, shape);
+  conv::Side& input = sides_[0];
+  input.coords = packed(context, coords);
+  conv::Sites sites =
+      conv::sort_sites(kOp, context, input.coords, grid, last_batch, Duplicates::kAllow);
+  order_ = conv::renumber(context, sites);
+  if (order_.size() > 0) input.coords = conv::take_coords(context, input.coords, order_);
+  batch_size_ = batch_size.value_or(sites.batches);
+  input.sites = std::make_shared<conv::Sites>(std::move(sites));
+}
+
+void Levels::find_sites(int set) {
+  const SiteSet& sites = graph_.site_sets[set];
+  const conv::Side& first = sides_[sites.sources[0]];
+  if (!sites.is_union()) {
+    sides_[set] = conv::reached_side(kOp, context_, geometry_of(kOp, sites.window, first.shape), first);
+    return;
+  }
+  int64_t count = 0;
+  for (const int source : sites.sources) count += rows(source);
+  if (count >= kMaxRows) fail(kOp, "a sum has {} sites, but the limit is {}", count, kMaxRows - 1);
+  Buffer<uint64_t> keys(context_, count);
+  for (const int source : sites.sources) {
+    count -= rows(source);
+    copy_async(context_.stream(), sides_[source].sites->keys, keys.subview(count, rows(source)));
+  }
+  sides_[set] = conv::distinct_side(kOp, context_, std::move(keys),
+                                    conv::Grid::checked(kOp, first.shape), first);
+}
+
+std::shared_ptr<const conv::Plan> Levels::find_pairs(const Rule& rule) const {
+  const conv::Side& in = sides_[rule.from];
+  return conv::find_pairs(context_, {geometry_of(kOp, rule.window, in.shape), false,
+                                     rule.window.kernel, in, sides_[rule.to]});
+}
+
+}  // namespace skerry::nn

@@ -1,0 +1,46 @@
+// What a `Network` holds.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "nn/graph.h"
+#include "nn/program.h"
+#include "nn/tensor_store.h"
+#include "nn/workspace.h"
+
+namespace skerry::nn {
+
+struct Model {
+  /// By default `precision` is the graph's dtype. Waits for the context's stream.
+  Model(const Context& context, std::string json, const TensorSource& source,
+        std::optional<DType> precision);
+
+  Device& device;
+  const std::string graph_json;
+  const Graph graph;
+  const bool is_quantised;
+  const DType precision;  ///< Of the real weights.
+  const TensorStore tensors;
+  const Program program;
+  mutable Workspaces workspaces;
+};
+
+struct RunInput {
+  const Tensor& features;
+  const Tensor& coords;
+  const std::optional<Dims>& shape;
+  std::optional<int64_t> batch_size;
+};
+
+/// Checks the input. `profile`, if given, gets the steps of the run.
+NetworkOutputs run(const Context& context, const std::shared_ptr<const Model>& model,
+                   const RunInput& input, std::vector<StepProfile>* profile = nullptr);
+
+/// In float32 operations per second, with all of the threads or cores.
+double measure_peak(const Context& context);
+
+/// Throws, with `op` first, unless the settings are whole and fit the graph. Fills in the output.
+ScanSettings checked_scan(std::string_view op, const Graph& graph, ScanSettings settings);
+
+}  // namespace skerry::nn
