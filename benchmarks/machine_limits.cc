@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "simd/peak.h"
 #include "simd/targets.h"
 #include "skerry/buffer.h"
 #include "skerry/parallel.h"
@@ -21,37 +22,20 @@ namespace skerry::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// More independent chains than two FMA units of latency 4 or 5 can keep busy.
-constexpr int kChains = 12;
-
-template <class Step>
-HWY_INLINE void run_chains(int64_t steps, Step step) {
+/// Returns the bytes read.
+double read_floats(const float* data, int64_t count) {
+  constexpr int kChains = 12;
   const hn::ScalableTag<float> d;
+  const int64_t steps = count / (kChains * hn::Lanes(d));
   hn::Vec<decltype(d)> chains[kChains];
-  for (int i = 0; i < kChains; ++i) chains[i] = hn::Set(d, static_cast<float>(i));
-  for (int64_t s = 0; s < steps; ++s) {
+  for (auto& chain : chains) chain = hn::Zero(d);
+  for (int64_t step = 0; step < steps; ++step) {
 #pragma GCC unroll 12
-    for (int i = 0; i < kChains; ++i) chains[i] = step(chains[i], s * kChains + i);
+    for (int i = 0; i < kChains; ++i)
+      chains[i] = hn::Add(chains[i], hn::Load(d, data + (step * kChains + i) * hn::Lanes(d)));
   }
   for (int i = 1; i < kChains; ++i) chains[0] = hn::Add(chains[0], chains[i]);
   [[maybe_unused]] volatile float sink = hn::GetLane(hn::SumOfLanes(d, chains[0]));
-}
-
-/// Returns the floating-point operations done.
-double multiply_and_add(int64_t steps) {
-  const hn::ScalableTag<float> d;
-  volatile float unknown = 0.5F;
-  const auto half = hn::Set(d, unknown);
-  run_chains(steps, [&](auto chain, int64_t) HWY_ATTR { return hn::MulAdd(chain, half, half); });
-  return 2.0 * steps * kChains * hn::Lanes(d);
-}
-
-/// Returns the bytes read.
-double read_floats(const float* data, int64_t count) {
-  const hn::ScalableTag<float> d;
-  const int64_t steps = count / (kChains * hn::Lanes(d));
-  run_chains(steps, [&](auto chain, int64_t i)
-                        HWY_ATTR { return hn::Add(chain, hn::Load(d, data + i * hn::Lanes(d))); });
   return 4.0 * steps * kChains * hn::Lanes(d);
 }
 
@@ -79,7 +63,7 @@ double total_rate(const char* target, int threads, Work work) {
 /// In float32 operations per second, over a few milliseconds.
 extern "C" SKERRY_API double fma_peak(const char* target, int threads) {
   return total_rate(target, threads,
-                    [](int64_t) { return SKERRY_SIMD_DISPATCH(multiply_and_add)(2'000'000); });
+                    [](int64_t) { return simd::run_at_peak(); });
 }
 
 /// In bytes per second, over far more memory than the caches hold.

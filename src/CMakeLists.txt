@@ -45,6 +45,4 @@ add_subdirectory(runtime/kernels)
 add_subdirectory(runtime/libraries)
 add_subdirectory(simd)
 add_subdirectory(ops)
-if(NOT SKERRY_PYTHON)  # Python has PyTorch's layers.
-  add_subdirectory(nn)
-endif()
+add_subdirectory(nn)

@@ -28,7 +28,7 @@ struct Model;
 /// The newest format that `Network::load` reads, and the one that `save` writes.
 inline constexpr int kNetworkFormat = 1;
 
-inline constexpr int64_t kMaxNetworkSteps = 65536;
+inline constexpr int64_t kMaxNetworkSteps = 16384;
 inline constexpr int64_t kMaxNetworkChannels = 65536;
 
 /// The label of a point that is not finite, or lies outside the bounds. Classes are below it.
@@ -42,7 +42,7 @@ struct SKERRY_API ScanSettings {
 
   std::array<double, 3> voxel_size{};  ///< x, y, z.
 
-  /// The lowest x, y, z and then the highest. Cells are then `voxelize`'s, in float32. Without
+  /// The lowest x, y, z and then the highest. Cells are then `voxelize`'s. Without
   /// bounds a point's cell is floor(p / voxel_size) in float64, on a grid that has no edge.
   std::optional<std::array<double, 6>> bounds = {};
 

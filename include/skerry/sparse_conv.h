@@ -1,6 +1,7 @@
 // Sparse convolution. Dtypes are float32, float64, float16 and bfloat16; halves sum in float32.
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "skerry/api.h"
@@ -9,6 +10,35 @@
 #include "skerry/tensor.h"
 
 namespace skerry {
+
+namespace conv {
+struct Packed;
+}
+
+/// A copy of a weight in the layout that its device's kernels read, which `sparse_conv` otherwise
+/// makes on every call. Immutable and cheap to copy; any thread and any stream may use it.
+class SKERRY_API PackedWeight {
+ public:
+  /// `weight` is as `sparse_conv` takes it. Waits for the context's stream.
+  PackedWeight(const Context& context, const Tensor& weight);
+
+  // Declaring these leaves no move, so that a handle is never empty.
+  PackedWeight(const PackedWeight&) = default;
+  PackedWeight& operator=(const PackedWeight&) = default;
+
+  /// A new tensor with the weight's values.
+  Tensor unpack(const Context& context) const;
+
+  const Dims& shape() const;
+  DType dtype() const;
+  Device& device() const;
+
+  /// For kernels.
+  const std::shared_ptr<const conv::Packed>& packed() const { return packed_; }
+
+ private:
+  std::shared_ptr<const conv::Packed> packed_;
+};
 
 /// The result is relu((sum + bias) × scale + shift + residual), rounded once. The three vectors are
 /// [out channels], in the features' dtype or, beside halves, in float32.
@@ -26,6 +56,11 @@ struct SparseConvOptions {
 /// `features` is [inputs, in channels] and `weight` is [*kernel size, in channels, out channels].
 SKERRY_API Tensor sparse_conv(const Context& context, const Tensor& features, const Tensor& weight,
                               const Rulebook& book, const SparseConvOptions& options = {});
+
+/// The same bits, without the packing.
+SKERRY_API Tensor sparse_conv(const Context& context, const Tensor& features,
+                              const PackedWeight& weight, const Rulebook& book,
+                              const SparseConvOptions& options = {});
 
 /// Which gradients to compute.
 struct SparseConvBackwardOptions {

@@ -1,6 +1,7 @@
 // The real floating-point dtypes, and the types in which their sums are kept.
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 #include <type_traits>
 
@@ -11,7 +12,8 @@
 namespace skerry {
 
 template <class T>
-using SumType = std::conditional_t<std::is_same_v<T, double>, double, float>;
+using SumType = std::conditional_t<std::is_same_v<T, double>, double,
+                                   std::conditional_t<std::is_integral_v<T>, int32_t, float>>;
 
 inline DType sum_dtype(DType dtype) {
   return dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;

@@ -6,9 +6,11 @@
 #include <numeric>
 #include <set>
 
+#include "base/math.h"
 #include "base/real.h"
 #include "nn/graph.h"
 #include "nn/json_fields.h"
+#include "ops/conv/packed.h"
 
 namespace skerry::nn {
 namespace {
@@ -238,6 +240,8 @@ class Parser {
     if (step.is_integer) {
       if (!graph_.steps[step.inputs[0]].code)
         fail(fields.where, "its weight is int8, so its input must be quantised");
+      if (checked_product(leading).value_or(INT64_MAX) > conv::kMaxIntegerTerms)
+        fail(fields.where, "an int8 sum may have at most {} terms", conv::kMaxIntegerTerms);
       step.scale = vector(fields, "scale", step.channels);
     }
     if (fields.has("bias")) step.shift = vector(fields, "bias", step.channels);

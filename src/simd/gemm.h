@@ -63,6 +63,7 @@ struct RowTile {
   const int64_t* starts;
   int64_t groups;
   const SumType<T>* b;  ///< [groups, depth, width], aligned.
+  int64_t b_stride;     ///< From row to row. Zeros are skipped only if it is `width`.
   int64_t width;        ///< The columns, padded with zeros to whole lines.
   SumType<T>* sums;     ///< Scratch for [finish.rows, width], aligned. All 0, before and after.
   bool may_skip_zeros;  ///< Only if `can_skip_zeros`, and `b` is finite: 0 times the rest is NaN.

@@ -28,6 +28,15 @@ inline constexpr int kBlockPairs = 6;
 /// The depth of one bit mask.
 inline constexpr int64_t kMaskDepth = 64;
 
+/// How many rows ahead to prefetch, at least.
+inline constexpr int64_t kLookahead = 16;
+
+/// Narrow pairs take few cycles each, so more of them are needed to cover a miss to memory.
+HWY_INLINE int64_t lookahead_for(int64_t depth, int64_t width) {
+  return std::clamp<int64_t>(32768 / std::max<int64_t>(depth * width, 1), kLookahead,
+                             4 * kLookahead);
+}
+
 template <class T>
 HWY_INLINE void prefetch(const T* row, int64_t count) {
   for (int64_t i = 0; i < count; i += kLineBytes / sizeof(T)) {
@@ -73,6 +82,7 @@ struct PairList {
   const uint16_t* slots;
   int64_t depth;
   const Sum* b;
+  int64_t b_stride;
   Sum* sums;
   int64_t width;
 };
@@ -87,8 +97,9 @@ HWY_INLINE void multiply_block(const PairList<Sum, Math>& pairs, int64_t pair, i
   SKERRY_UNROLL
   for (int row = 0; row < kRows; ++row) rows[row] = pairs.a + list[row] * pairs.stride;
   const Sum* b = pairs.b + column;
-  const int64_t width = pairs.width;
+  const int64_t b_stride = pairs.b_stride;
   const int64_t depth = pairs.depth;
+  if constexpr (requires { requires Math::kCodeShift != 0; }) tile.start_from(b - b_stride);
   int64_t k = 0;
   int64_t next_line = column == 0 ? 0 : -1;  // Later columns find the rows in the cache.
   do {
@@ -102,7 +113,7 @@ HWY_INLINE void multiply_block(const PairList<Sum, Math>& pairs, int64_t pair, i
         __builtin_prefetch(line + later[row] * pairs.later.stride);
     }
     tile.step(rows, k, b);
-    b += width;
+    b += b_stride;
     k += Math::kDepth;
   } while (k < depth);
 }

@@ -78,6 +78,13 @@ struct RegisterTile {
     for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Zero(SumTag<Sum>());
   }
 
+  /// Sets each row's sums to the vectors at `from`.
+  HWY_INLINE void start_from(const Sum* from) {
+    SKERRY_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i] = hn::LoadU(SumTag<Sum>(), from + i % kVectors * kLanes<Sum>);
+  }
+
   /// One step of depth: each row's sums grow by a[row][index] times the vectors at `b`.
   HWY_INLINE void step(const Factor* const (&a)[kRows], int64_t index, const Sum* b) {
     const SumTag<Sum> d;

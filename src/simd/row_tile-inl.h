@@ -28,15 +28,6 @@ namespace skerry::simd::HWY_NAMESPACE {
 template <class T>
 inline constexpr int64_t kDepthBlock = std::is_same_v<T, float> ? kMaskDepth : 256;
 
-/// How many rows ahead to prefetch, at least.
-inline constexpr int64_t kLookahead = 16;
-
-/// Narrow pairs take few cycles each, so more of them are needed to cover a miss to memory.
-HWY_INLINE int64_t lookahead_for(int64_t depth, int64_t width) {
-  return std::clamp<int64_t>(32768 / std::max<int64_t>(depth * width, 1), kLookahead,
-                             4 * kLookahead);
-}
-
 /// Writes `count` rows of the output from `first` on, and leaves their sums at 0.
 template <class T>
 HWY_NOINLINE void finish_rows(const RowTile<T>& tile, int64_t first, int64_t count) {
@@ -118,7 +109,8 @@ class TileMultiplier {
         lookahead_(lookahead_for(tile.depth, tile.width)),
         ends_with_every_row_(tile.depth > 0 && has_every_row(tile, middle_)) {
     if constexpr (std::is_same_v<T, float>) {
-      if (tile.may_skip_zeros && has_many_zeros(tile)) add_nonzeros_ = nonzeros_kernel(tile);
+      if (tile.may_skip_zeros && tile.b_stride == tile.width && has_many_zeros(tile))
+        add_nonzeros_ = nonzeros_kernel(tile);
     }
     ends_in_registers_ = ends_with_every_row_ && std::is_same_v<T, Sum> &&
                          add_nonzeros_ == nullptr && tile.finish.columns == tile.width &&
@@ -187,14 +179,14 @@ class TileMultiplier {
     const auto later =
         LaterRows::of(a, stride, list + std::min(lookahead_, tile_.list_size - first - count));
     const uint16_t* slots = tile_.slots + first;
-    const Sum* b = tile_.b + (group * tile_.depth + k) / Math::kDepth * tile_.width;
+    const Sum* b = tile_.b + (group * tile_.depth + k) / Math::kDepth * tile_.b_stride;
     if constexpr (kWidens) {
       static constexpr std::array<int32_t, kBatch> kInOrder{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
       const int64_t padded = round_up(depth, kLine<T>);
       for (int64_t i = 0; i < count; ++i) widen(a + list[i] * stride, depth, wide_ + i * padded);
-      return {wide_, padded, kInOrder.data(), later, slots, depth, b, tile_.sums, tile_.width};
+      return {wide_, padded, kInOrder.data(), later, slots, depth, b, tile_.b_stride, tile_.sums, tile_.width};
     } else {
-      return {a, stride, list, later, slots, depth, b, tile_.sums, tile_.width};
+      return {a, stride, list, later, slots, depth, b, tile_.b_stride, tile_.sums, tile_.width};
     }
   }
 

@@ -5,10 +5,12 @@ skerry_add_part(conv
   SOURCES
     gather_gemm_scatter.cc
     geometry.cc
+    packed.cc
     rulebook.cc
     sparse_conv.cc
     sparse_max_pool.cc
     ${for_both_platforms}
+    cpu/integer_product.cc
     cpu/join.cc
     cpu/max_pool.cc
     cpu/outer_product.cc
@@ -17,6 +19,7 @@ skerry_add_part(conv
     cpu/regroup.cc
     cpu/row_product.cc
     cpu/search.cc
+    cpu/strips.cc
   USES core op_support simd
   LIBRARIES hwy::hwy skerry_cuda_runtime)
 
@@ -40,7 +43,7 @@ if(SKERRY_HAS_CUDA)
 
   # For the files that can reach `visit_platform`. The CPU kernels keep one set of flags.
   set_property(
-    SOURCE gather_gemm_scatter.cc rulebook.cc sparse_conv.cc sparse_max_pool.cc
+    SOURCE gather_gemm_scatter.cc packed.cc rulebook.cc sparse_conv.cc sparse_max_pool.cc
            ${for_both_platforms} ${cuda_kernels}
     APPEND PROPERTY COMPILE_DEFINITIONS SKERRY_CUDA_KERNELS)
 endif()

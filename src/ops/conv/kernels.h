@@ -7,9 +7,11 @@
 #include <cstdint>
 #include <optional>
 
+#include "ops/conv/packed.h"
 #include "ops/conv/plan.h"
 #include "ops/platform.h"
 #include "skerry/context.h"
+#include "skerry/function.h"
 #include "skerry/tensor.h"
 
 namespace skerry::conv {
@@ -22,7 +24,16 @@ struct Epilogue {
   std::optional<Tensor> residual = {};  ///< Indexed like `out`, and maybe the same elements.
   double beta = 1;
   bool relu = false;  ///< It keeps a NaN.
+
+  // For a product of codes, which has `affine`, and whose residual and output are each float32 or
+  // codes. These are float32 [columns]: the first stands for `beta`, and the second multiplies the
+  // result before it is rounded to a code. Each operation is rounded, so all devices agree.
+  std::optional<Tensor> residual_scale = {};
+  std::optional<Tensor> out_factor = {};
 };
+
+/// Takes the first row, the rows, the first column and the columns of a part of the output.
+using AfterTile = FunctionRef<void(int64_t, int64_t, int64_t, int64_t)>;
 
 /// Rows of `a` times matrices of `b`, whose depth may be 0.
 struct RowProduct {
@@ -32,6 +43,14 @@ struct RowProduct {
   Epilogue epilogue = {};
   bool allow_tf32 = false;
   Tensor out;  ///< [rows, columns]
+
+  /// Stands for `b`, which is then its data. If it is int8, `a` has codes, and a few bytes past the
+  /// end of each row may be read.
+  const Packed* packed = nullptr;
+
+  /// Called by the thread that has just written a part. It is for the CPU's inline stream, and for
+  /// outputs whose rows are in the order of their keys.
+  std::optional<AfterTile> after_tile = {};
 };
 
 /// Sums of outer products of rows of `a` and of `b`. There may be no rows.
@@ -79,6 +98,11 @@ SKERRY_HOST_DEVICE bool wins_pool(Value value, int32_t row, Value best, int32_t 
 void max_pool(OnCpu, const Context&, const Plan&, const Tensor& features, const Tensor& out,
               const Tensor& winners);
 void max_pool(OnCuda, const Context&, const Plan&, const Tensor& features, const Tensor& out,
+              const Tensor& winners);
+
+// The same on the context's platform. Without a plan, `multiply_rows` pairs each row with itself.
+void multiply_rows(const Context& context, const Plan* plan, const RowProduct& product);
+void max_pool(const Context& context, const Plan& plan, const Tensor& features, const Tensor& out,
               const Tensor& winners);
 
 // Each element of `out` sums `grad_output` where it was the winner, in the order of the offsets.

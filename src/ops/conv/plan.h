@@ -24,6 +24,8 @@ struct Layer {
   /// Whether the outputs are the positions of the window, as in a regular convolution.
   bool out_is_coarse() const { return (geometry.kind == Kind::kTransposed) == inverted; }
 
+  Layer swapped() const { return {geometry, !inverted, kernel_size, out, in}; }
+
   Geometry geometry;  ///< Of the layer that was built, also in its inverse.
   bool inverted = false;
   Dims kernel_size;
@@ -37,6 +39,9 @@ class Plan : public Layer {
   virtual ~Plan() = default;
 
   virtual Pairs pairs(const Context& context) const = 0;
+
+  /// The same pairs, with the sides swapped. It is built as `find_pairs` builds.
+  virtual std::shared_ptr<const Plan> inverse(const Context& context) const;
 
   int64_t num_pairs = 0;
 };
@@ -53,5 +58,20 @@ Buffer<uint64_t> reached_keys(OnCuda, const Context&, std::string_view op, const
 // for the stream afterwards.
 std::shared_ptr<const Plan> make_plan(OnCpu, const Context&, Layer layer);
 std::shared_ptr<const Plan> make_plan(OnCuda, const Context&, Layer layer);
+
+/// The context in which plans are built. On the CPU that is the calling thread, so that the plan's
+/// memory belongs to no stream. The functions below take such a context.
+Context building_context(const Context& context);
+
+/// `make_plan` on the context's platform.
+std::shared_ptr<const Plan> find_pairs(const Context& context, Layer layer);
+
+/// The output side of a regular or transposed layer. Waits.
+Side reached_side(std::string_view op, const Context& context, const Geometry& geometry,
+                  const Side& in);
+
+/// `distinct_sites` as a side, with the batches and the coordinates' dtype of `like`. Waits.
+Side distinct_side(std::string_view op, const Context& context, Buffer<uint64_t> keys,
+                   const Grid& grid, const Side& like);
 
 }  // namespace skerry::conv

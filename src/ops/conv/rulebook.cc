@@ -7,20 +7,44 @@
 #include "tensor/operands.h"
 
 namespace skerry {
-namespace {
+namespace conv {
 
-/// The context in which plans are built. On the CPU that is the calling thread, so that the plan's
-/// memory belongs to no stream.
 Context building_context(const Context& context) {
   if (context.device() != cpu()) return context;
   context.stream().synchronize();
   return context.on(cpu().default_stream());
 }
 
-/// Waits, so that any stream may use the plan.
-std::shared_ptr<const conv::Plan> find_pairs(const Context& context, conv::Layer layer) {
-  auto plan = visit_platform(
-      context, [&](auto on) { return conv::make_plan(on, context, std::move(layer)); });
+std::shared_ptr<const Plan> find_pairs(const Context& context, Layer layer) {
+  return visit_platform(context, [&](auto on) { return make_plan(on, context, std::move(layer)); });
+}
+
+std::shared_ptr<const Plan> Plan::inverse(const Context& context) const {
+  return find_pairs(context, swapped());
+}
+
+Side distinct_side(std::string_view op, const Context& context, Buffer<uint64_t> keys,
+                   const Grid& grid, const Side& like) {
+  auto sites =
+      std::make_shared<Sites>(distinct_sites(context, std::move(keys), grid, like.sites->batches));
+  Tensor coords = coords_of(op, context, *sites, grid, like.coords.dtype()).as_read_only();
+  return {std::move(coords), grid.shape(), std::move(sites)};
+}
+
+Side reached_side(std::string_view op, const Context& context, const Geometry& geometry,
+                  const Side& in) {
+  auto keys = visit_platform(
+      context, [&](auto on) { return reached_keys(on, context, op, geometry, *in.sites); });
+  return distinct_side(op, context, std::move(keys), geometry.out(), in);
+}
+
+}  // namespace conv
+
+namespace {
+
+/// So that any stream may use the plan.
+std::shared_ptr<const conv::Plan> awaited(const Context& context,
+                                          std::shared_ptr<const conv::Plan> plan) {
   context.stream().synchronize();
   return plan;
 }
@@ -30,7 +54,7 @@ std::shared_ptr<const conv::Plan> build(std::string_view op, const Context& call
                                         Duplicates duplicates) {
   const int ndim = geometry.in().ndim;
   conv::check_coords(op, caller, coords, ndim);
-  const Context context = building_context(caller);
+  const Context context = conv::building_context(caller);
   const Operation operation(context.stream(), op, {});
 
   conv::Layer layer{geometry, false, Dims(geometry.kernel, geometry.kernel + ndim), {}, {}};
@@ -40,20 +64,10 @@ std::shared_ptr<const conv::Plan> build(std::string_view op, const Context& call
   layer.in.sites = std::make_shared<conv::Sites>(
       conv::sort_sites(op, context, layer.in.coords, geometry.in(), last_batch, duplicates));
 
-  if (geometry.kind == conv::Kind::kSubmanifold) {
-    layer.out = layer.in;
-  } else {
-    const conv::Sites& in = *layer.in.sites;
-    auto keys = visit_platform(
-        context, [&](auto on) { return conv::reached_keys(on, context, op, geometry, in); });
-    layer.out.sites = std::make_shared<conv::Sites>(
-        conv::distinct_sites(context, std::move(keys), geometry.out(), in.batches));
-    layer.out.coords =
-        conv::coords_of(op, context, *layer.out.sites, geometry.out(), coords.dtype())
-            .as_read_only();
-    layer.out.shape = geometry.out().shape();
-  }
-  return find_pairs(context, std::move(layer));
+  layer.out = geometry.kind == conv::Kind::kSubmanifold
+                  ? layer.in
+                  : conv::reached_side(op, context, geometry, layer.in);
+  return awaited(context, conv::find_pairs(context, std::move(layer)));
 }
 
 }  // namespace
@@ -86,10 +100,8 @@ Rulebook Rulebook::transposed(const Context& context, const Tensor& coords, cons
 
 Rulebook Rulebook::inverse(const Context& context) const {
   Arguments("Rulebook.inverse", context).check_device("the rulebook", device());
-  conv::Layer layer = *plan_;
-  std::swap(layer.in, layer.out);
-  layer.inverted = !layer.inverted;
-  return Rulebook(find_pairs(building_context(context), std::move(layer)));
+  const Context building = conv::building_context(context);
+  return Rulebook(awaited(building, plan_->inverse(building)));
 }
 
 Pairs Rulebook::pairs(const Context& context) const {

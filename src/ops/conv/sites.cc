@@ -89,6 +89,24 @@ struct FindPastInt32 {
   Grid grid;
 };
 
+template <class Index>
+struct TakeSite {
+  SKERRY_HOST_DEVICE void operator()(int64_t i, const Index* from, const int32_t* rows,
+                                     Index* to) const {
+    for (int64_t c = 0; c < width; ++c) to[i * width + c] = from[rows[i] * width + c];
+  }
+
+  int64_t width;
+};
+
+/// The first position whose key the next one repeats, or `kNone`. Waits.
+uint64_t first_repeat(const Context& context, const Sites& sites) {
+  auto first = new_verdict<uint64_t>(context);
+  for_range(context.stream(), {sites.size() - 1, "find repeats"}, FindRepeat{}, sites.keys.view(),
+            first.view());
+  return read_element(context, first.view());
+}
+
 Dims site_at(const Tensor& coords, int64_t row) {
   const int64_t width = coords.shape()[1];
   const Tensor site = coords.as_strided({width}, {1}, row * width);
@@ -100,10 +118,7 @@ Dims site_at(const Tensor& coords, int64_t row) {
 
 void refuse_duplicates(std::string_view op, const Context& context, const Tensor& coords,
                        const Sites& sites) {
-  auto first = new_verdict<uint64_t>(context);
-  for_range(context.stream(), {sites.size() - 1, op}, FindRepeat{}, sites.keys.view(),
-            first.view());
-  const uint64_t position = read_element(context, first.view());
+  const uint64_t position = first_repeat(context, sites);
   if (position == kNone) return;
   const int32_t row = read_element(context, sites.rows.view(), position);
   fail(op, "rows {} and {} of coords are both {}", row,
@@ -154,6 +169,25 @@ Sites sort_sites(std::string_view op, const Context& context, const Tensor& coor
               std::bit_width(static_cast<uint64_t>(sites.batches * grid.volume - 1)));
   if (duplicates == Duplicates::kRaise) refuse_duplicates(op, context, coords, sites);
   return sites;
+}
+
+Buffer<int32_t> renumber(const Context& context, Sites& sites) {
+  Buffer<int32_t> old = std::exchange(sites.rows, {});
+  if (old.size() > 0 && first_repeat(context, sites) != kNone) {
+    sites.rows = Buffer<int32_t>(context, old.size());
+    for_range(context.stream(), {old.size(), "renumber"}, Number{}, sites.rows.view());
+  }
+  return old;
+}
+
+Tensor take_coords(const Context& context, const Tensor& coords, const Buffer<int32_t>& rows) {
+  Tensor taken = Tensor::empty(context, {rows.size(), coords.shape()[1]}, coords.dtype());
+  visit_dtype<int32_t, int64_t>(coords.dtype(), [&]<class Index>() {
+    for_range(context.stream(), {rows.size(), "take coords", kIndexGrain},
+              TakeSite<Index>{coords.shape()[1]}, coords.view<const Index>(), rows.view(),
+              taken.view<Index>());
+  });
+  return taken;
 }
 
 Sites distinct_sites(const Context& context, Buffer<uint64_t> keys, const Grid& grid,

@@ -44,4 +44,15 @@ Sites distinct_sites(const Context& context, Buffer<uint64_t> keys, const Grid& 
 Tensor coords_of(std::string_view op, const Context& context, const Sites& sites, const Grid& grid,
                  DType dtype);
 
+/// Makes each row's number its position. Returns the old row at each position, or nothing if no
+/// row has moved and none repeats. Waits.
+Buffer<int32_t> renumber(const Context& context, Sites& sites);
+
+/// Those rows of packed coordinates.
+Tensor take_coords(const Context& context, const Tensor& coords, const Buffer<int32_t>& rows);
+
+/// The work of `sparse_to_dense`, with packed features and into a tensor of zeros.
+void write_to_dense(std::string_view op, const Context& context, const Tensor& features,
+                    const Sites& sites, const Tensor& dense, bool channels_first);
+
 }  // namespace skerry::conv

@@ -8,15 +8,15 @@
 #include "ops/conv/features.h"
 #include "ops/conv/kernels.h"
 #include "ops/conv/output.h"
-#include "tensor/layout.h"
 #include "tensor/operands.h"
 
 namespace skerry {
 namespace {
 
-/// Returns the shape of the result.
+/// Returns the shape of the result. `Weight` is `Tensor` or `PackedWeight`.
+template <class Weight>
 Dims check_layer(std::string_view op, const Context& context, const Tensor& features,
-                 const Tensor& weight, const Rulebook& book) {
+                 const Weight& weight, const Rulebook& book) {
   conv::check_features(op, context, features, book);
   Dims shape = book.kernel_size();
   if (weight.shape().size() != shape.size() + 2) {
@@ -25,18 +25,13 @@ Dims check_layer(std::string_view op, const Context& context, const Tensor& feat
   }
   shape.push_back(features.shape()[1]);
   shape.push_back(weight.shape().back());
-  Arguments(op, context).check("weight", weight, shape, features.dtype());
+  Arguments(op, context).check_device("weight", weight.device());
+  if (weight.dtype() != features.dtype()) {
+    fail<TypeError>(op, "weight must be {}, got {}", name_of(features.dtype()),
+                    name_of(weight.dtype()));
+  }
+  if (weight.shape() != shape) fail(op, "weight must have shape {}, got {}", shape, weight.shape());
   return {book.num_outputs(), shape.back()};
-}
-
-/// `weight` as [offsets, in channels, out channels]. The CPU packs it anyway, from any strides, so
-/// a weight that is stored as spconv's needs no copy before that.
-Tensor by_offset(const Context& context, const Tensor& weight, const Rulebook& book) {
-  const Dims shape{book.plan()->geometry.volume, weight.shape()[weight.ndim() - 2],
-                   weight.shape().back()};
-  const bool is_usable = context.device() == cpu() && is_aligned(weight) &&
-                         reshaped_strides(weight.shape(), weight.strides(), shape);
-  return (is_usable ? weight : packed(context, weight)).reshape(shape);
 }
 
 void convolve(std::string_view op, const Context& context, const Rulebook& book,
@@ -50,10 +45,9 @@ void convolve(std::string_view op, const Context& context, const Rulebook& book,
                  [&](auto on) { conv::convolve(on, context, *book.plan(), direction, product); });
 }
 
-}  // namespace
-
-Tensor sparse_conv(const Context& context, const Tensor& features, const Tensor& weight,
-                   const Rulebook& book, const SparseConvOptions& options) {
+template <class Weight>
+Tensor forward(const Context& context, const Tensor& features, const Weight& weight,
+               const Rulebook& book, const SparseConvOptions& options) {
   constexpr std::string_view kOp = "sparse_conv";
   const Arguments arguments(kOp, context);
   const Dims shape = check_layer(kOp, context, features, weight, book);
@@ -73,16 +67,41 @@ Tensor sparse_conv(const Context& context, const Tensor& features, const Tensor&
   const conv::Output output(context,
                             options.out ? *options.out : Tensor::empty(context, shape, dtype));
   conv::RowProduct product{.a = output.apart(with_dense_rows(context, features)),
-                           .b = output.apart(by_offset(context, weight, book)),
+                           .b = {},
                            .epilogue = {.relu = options.relu},
                            .allow_tf32 = options.allow_tf32,
                            .out = output.target()};
+  if constexpr (std::is_same_v<Weight, PackedWeight>) {
+    product.packed = weight.packed().get();
+    product.b = product.packed->data;
+  } else {
+    product.b = output.apart(conv::by_offset(context, weight));
+  }
   if (has_affine) product.epilogue.affine = conv::fold_affine(context, options, shape[1], dtype);
   if (options.residual) {
     product.epilogue.residual = output.apart_or_same(with_dense_rows(context, *options.residual));
   }
   convolve(kOp, context, book, conv::Direction::kForward, product);
   return output.finish();
+}
+
+}  // namespace
+
+void conv::multiply_rows(const Context& context, const Plan* plan, const RowProduct& product) {
+  visit_platform(context, [&](auto on) {
+    if (plan == nullptr) return multiply_listed(on, context, {product.out.shape()[0]}, product);
+    convolve(on, context, *plan, Direction::kForward, product);
+  });
+}
+
+Tensor sparse_conv(const Context& context, const Tensor& features, const Tensor& weight,
+                   const Rulebook& book, const SparseConvOptions& options) {
+  return forward(context, features, weight, book, options);
+}
+
+Tensor sparse_conv(const Context& context, const Tensor& features, const PackedWeight& weight,
+                   const Rulebook& book, const SparseConvOptions& options) {
+  return forward(context, features, weight, book, options);
 }
 
 SparseConvGradients sparse_conv_backward(const Context& context, const Tensor& grad_output,
@@ -100,7 +119,7 @@ SparseConvGradients sparse_conv_backward(const Context& context, const Tensor& g
     gradients.features = Tensor::empty(context, features.shape(), dtype);
     convolve(kOp, context, book, conv::Direction::kBackward,
              {.a = grad,
-              .b = by_offset(context, weight, book),
+              .b = conv::by_offset(context, weight),
               .transpose_b = true,
               .allow_tf32 = options.allow_tf32,
               .out = *gradients.features});

@@ -126,6 +126,12 @@ struct ListOccupied {
 
 }  // namespace
 
+void conv::write_to_dense(std::string_view op, const Context& context, const Tensor& features,
+                          const Sites& sites, const Tensor& dense, bool channels_first) {
+  move_sites(op, context, sites, DenseLayout::of(op, dense, channels_first), /*to_dense=*/true,
+             features, dense);
+}
+
 Tensor sparse_to_dense(const Context& context, const Tensor& features, const Tensor& coords,
                        const Dims& shape, int64_t batch_size, bool channels_first) {
   constexpr std::string_view kOp = "sparse_to_dense";
@@ -142,8 +148,7 @@ Tensor sparse_to_dense(const Context& context, const Tensor& features, const Ten
   dense_shape.insert(channels_first ? dense_shape.begin() : dense_shape.end(), features.shape()[1]);
   dense_shape.insert(dense_shape.begin(), batch_size);
   Tensor dense = Tensor::zeros(context, std::move(dense_shape), features.dtype());
-  move_sites(kOp, context, sites, DenseLayout::of(kOp, dense, channels_first), /*to_dense=*/true,
-             packed(context, features), dense);
+  conv::write_to_dense(kOp, context, packed(context, features), sites, dense, channels_first);
   return dense;
 }
 

@@ -21,13 +21,16 @@ Maxima find_maxima(std::string_view op, const Context& context, const Tensor& fe
   const Tensor input = packed(context, features);
   TensorOperation operation(context.stream(), op, {&input}, {&maxima.values});
   operation.hold(book.plan());
-  visit_platform(context, [&](auto on) {
-    conv::max_pool(on, context, *book.plan(), input, maxima.values, maxima.winners);
-  });
+  conv::max_pool(context, *book.plan(), input, maxima.values, maxima.winners);
   return maxima;
 }
 
 }  // namespace
+
+void conv::max_pool(const Context& context, const Plan& plan, const Tensor& features,
+                    const Tensor& out, const Tensor& winners) {
+  visit_platform(context, [&](auto on) { max_pool(on, context, plan, features, out, winners); });
+}
 
 Tensor sparse_max_pool(const Context& context, const Tensor& features, const Rulebook& book) {
   constexpr std::string_view kOp = "sparse_max_pool";

@@ -24,8 +24,8 @@ Context inline_context(const Context& context) { return context.on(cpu().default
 
 }  // namespace
 
-CpuPlan::CpuPlan(const Context& context, Layer layer)
-    : Plan(std::move(layer)), forward_(forward_tiles(context, *this)) {
+CpuPlan::CpuPlan(Layer layer, Tiles forward)
+    : Plan(std::move(layer)), forward_(std::move(forward)) {
   num_pairs = forward_.sources.size();
 }
 
@@ -49,8 +49,16 @@ Pairs CpuPlan::pairs(const Context& context) const {
   return {copy_of(all.starts), copy_of(all.sources), copy_of(all.targets)};
 }
 
+std::shared_ptr<const Plan> CpuPlan::inverse(const Context& context) const {
+  if (geometry.kind != Kind::kRegular || inverted) return Plan::inverse(context);
+  // The coarse sites are distinct, so these are the pairs that a new search would find.
+  return std::make_shared<CpuPlan>(
+      swapped(), swap_roles(context, list_by_offset(context, forward_), in.sites, Repeats::kShare));
+}
+
 std::shared_ptr<const Plan> make_plan(OnCpu /*on*/, const Context& context, Layer layer) {
-  return std::make_shared<CpuPlan>(context, std::move(layer));
+  Tiles forward = forward_tiles(context, layer);
+  return std::make_shared<CpuPlan>(std::move(layer), std::move(forward));
 }
 
 }  // namespace skerry::conv

@@ -11,7 +11,7 @@ namespace skerry::conv {
 /// calling thread, so that no stream is waited for.
 class CpuPlan final : public Plan {
  public:
-  CpuPlan(const Context& context, Layer layer);
+  CpuPlan(Layer layer, Tiles forward);
 
   static const CpuPlan& of(const Plan& plan) { return static_cast<const CpuPlan&>(plan); }
 
@@ -22,6 +22,7 @@ class CpuPlan final : public Plan {
   const OffsetLists& lists(const Context& context) const;
 
   Pairs pairs(const Context& context) const override;
+  std::shared_ptr<const Plan> inverse(const Context& context) const override;
 
  private:
   Tiles forward_;

@@ -1,0 +1,59 @@
+// The micro-kernel for 8-bit codes times int8 weights. Its sums are exact, and its epilogue rounds
+// after each operation, so every target gives the same bits.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "simd/gemm.h"
+#include "skerry/dtype.h"
+
+namespace skerry::simd {
+
+/// Of float32, or of int8 or uint8 codes.
+struct AnyRows {
+  Rows<std::byte> rows = {};
+  DType dtype = DType::kFloat32;
+};
+
+/// The sums of a `RowTile`, and then
+/// out = relu(sum × scale + shift + residual × residual_scale) × out_factor, as a code or a float.
+struct IntegerTile {
+  Rows<std::byte> a;  ///< Codes, or what `prepare` made of them.
+  int64_t list_size;
+  int64_t depth;  ///< Whole words.
+  const uint16_t* slots;
+  const int64_t* starts;
+  int64_t groups;
+  const int32_t* b;  ///< One strip, as `conv::Strips` describes it.
+  int64_t width;
+  int32_t* sums;
+
+  int64_t rows;
+  int64_t columns;
+  const float* scale;  ///< These four are padded to whole lines.
+  const float* shift;
+  const float* residual_scale;
+  const float* out_factor;
+  AnyRows residual;  ///< Its data may be null.
+  bool relu;
+  AnyRows out;
+};
+
+struct IntegerKernel {
+  void (*multiply)(const IntegerTile&);
+
+  /// Turns codes into the instruction's factors. It is null if they are the same.
+  void (*prepare)(const std::byte* codes, int64_t count, std::byte* factors);
+
+  int terms;       ///< In a 32-bit word: two int16 factors, or four bytes.
+  int code_shift;  ///< What `prepare` adds to a code.
+};
+
+/// The fastest that the processor has for the current SIMD target.
+IntegerKernel integer_kernel(bool signed_codes);
+
+/// For tests: `integer_kernel` calls `choose` instead, unless it is null.
+void force_integer_kernel(IntegerKernel (*choose)(bool signed_codes));
+
+}  // namespace skerry::simd

@@ -1,0 +1,160 @@
+// The body of an `IntegerKernel`, for any instruction that adds a word's products to a sum.
+#if defined(SKERRY_SIMD_INTEGER_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SKERRY_SIMD_INTEGER_TILE_INL_H
+#undef SKERRY_SIMD_INTEGER_TILE_INL_H
+#else
+#define SKERRY_SIMD_INTEGER_TILE_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "simd/integer_gemm.h"
+#include "simd/pair_blocks-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace skerry::simd::HWY_NAMESPACE {
+
+using Words = SumVector<int32_t>;
+
+/// The `Math` of a register tile. `Instruction` has the type of its `Factor`s, and `mul_add`.
+template <class Instruction, class Code>
+struct IntegerMath : Instruction {
+  using Factor = typename Instruction::Factor;
+  static constexpr int64_t kDepth = sizeof(int32_t) / sizeof(Factor);
+
+  /// A byte of the other sign becomes a factor when its top bit is flipped.
+  static constexpr int kCodeShift =
+      kDepth == 2 ? 0 : std::numeric_limits<Factor>::min() - std::numeric_limits<Code>::min();
+
+  /// As a float, since on some processors only that broadcast is left to the load unit.
+  static HWY_INLINE Words broadcast(const Factor* a) {
+    float word = 0;
+    hwy::CopyBytes<sizeof(word)>(a, &word);
+    return hn::BitCast(SumTag<int32_t>(), hn::Set(SumTag<float>(), word));
+  }
+
+  static void prepare(const std::byte* codes, int64_t count, std::byte* factors) {
+    const Code* HWY_RESTRICT from = reinterpret_cast<const Code*>(codes);
+    Factor* HWY_RESTRICT to = reinterpret_cast<Factor*>(factors);
+    for (int64_t i = 0; i < count; ++i) to[i] = static_cast<Factor>(from[i] + kCodeShift);
+  }
+};
+
+template <class T>
+HWY_INLINE SumVector<float> load_value(const T* from, int64_t count) {
+  if constexpr (std::is_same_v<T, float>) {
+    return load_wide(from, count);
+  } else {
+    T padded[kLanes<float>] = {};
+    if (count < kLanes<float>) from = std::copy_n(from, count, padded) - count;
+    const auto codes = hn::LoadU(hn::Rebind<T, SumTag<float>>(), from);
+    return hn::ConvertTo(SumTag<float>(), hn::PromoteTo(SumTag<int32_t>(), codes));
+  }
+}
+
+/// The nearest code, with ties to even. A NaN gives the lowest.
+template <class Code>
+HWY_INLINE void store_codes(SumVector<float> value, Code* to, int64_t count) {
+  const SumTag<float> d;
+  const hn::Rebind<Code, SumTag<float>> codes;
+  const auto lowest = hn::Set(d, std::numeric_limits<Code>::min());
+  const auto raised = hn::IfThenElse(hn::Gt(value, lowest), value, lowest);
+  const auto rounded = hn::DemoteTo(
+      codes, hn::NearestInt(hn::Min(raised, hn::Set(d, std::numeric_limits<Code>::max()))));
+  if (count >= kLanes<float>) return hn::StoreU(rounded, codes, to);
+  Code padded[kLanes<float>];
+  hn::StoreU(rounded, codes, padded);
+  std::copy_n(padded, count, to);
+}
+
+/// Writes the tile's rows, and leaves their sums at 0. `Residual` is void if there is none.
+template <class Out, class Residual>
+HWY_NOINLINE void finish_codes(const IntegerTile& given) {
+  const IntegerTile tile = given;  // A copy, which the stores are known to leave alone.
+  const SumTag<float> d;
+  const SumTag<int32_t> words;
+  const auto least = hn::Set(d, tile.relu ? 0 : -INFINITY);
+  int32_t* sums = tile.sums;
+  for (int64_t row = 0; row < tile.rows; ++row, sums += tile.width) {
+    Out* out = reinterpret_cast<Out*>(tile.out.rows.at(row));
+    const Residual* residual = nullptr;
+    if constexpr (!std::is_void_v<Residual>)
+      residual = reinterpret_cast<const Residual*>(tile.residual.rows.at(row));
+    const auto finish = [&](int64_t i, int64_t count) SKERRY_INLINE_LAMBDA {
+      const auto sum = hn::ConvertTo(d, hn::Load(words, sums + i));
+      hn::Store(hn::Zero(words), words, sums + i);
+      auto value = hn::Add(hn::Mul(sum, hn::LoadU(d, tile.scale + i)), hn::LoadU(d, tile.shift + i));
+      if constexpr (!std::is_void_v<Residual>) {
+        value = hn::Add(
+            value, hn::Mul(load_value(residual + i, count), hn::LoadU(d, tile.residual_scale + i)));
+      }
+      value = zero_below(value, least);
+      if constexpr (std::is_same_v<Out, float>) {
+        store_narrow(value, out + i, count);
+      } else {
+        store_codes(hn::Mul(value, hn::LoadU(d, tile.out_factor + i)), out + i, count);
+      }
+    };
+    // Columns past the last have weights of 0, so their sums need no clearing.
+    int64_t i = 0;
+    for (; i + kLanes<float> <= tile.columns; i += kLanes<float>) finish(i, kLanes<float>);
+    if (i < tile.columns) finish(i, tile.columns - i);
+  }
+}
+
+inline void finish_tile(const IntegerTile& tile) {
+  visit_dtype<uint8_t, int8_t, float>(tile.out.dtype, [&]<class Out>() {
+    if (tile.residual.rows.data == nullptr) return finish_codes<Out, void>(tile);
+    visit_dtype<uint8_t, int8_t, float>(
+        tile.residual.dtype, [&]<class Residual>() { finish_codes<Out, Residual>(tile); });
+  });
+}
+
+template <class Math>
+void multiply_codes(const IntegerTile& tile) {
+  using Factor = typename Math::Factor;
+  const auto* a = reinterpret_cast<const Factor*>(tile.a.data);
+  const int64_t stride = tile.a.stride / int64_t{sizeof(Factor)};
+  const int64_t lookahead = lookahead_for(tile.depth / Math::kDepth, tile.width);
+  const int32_t* b = tile.b;
+  for (int64_t group = 0; group < tile.groups; ++group) {
+    if (Math::kCodeShift != 0) b += tile.width;
+    const int64_t first = tile.starts[group];
+    const int64_t count = tile.starts[group + 1] - first;
+    if (count > 0) {
+      const int32_t* list = tile.a.list + first;
+      const auto later =
+          LaterRows::of(a, stride, list + std::min(lookahead, tile.list_size - first - count));
+      add_pairs<int32_t, Math>({a, stride, list, later, tile.slots + first, tile.depth, b,
+                                tile.width, tile.sums, tile.width},
+                               count);
+    }
+    b += tile.depth / Math::kDepth * tile.width;
+  }
+  finish_tile(tile);
+}
+
+template <class Instruction>
+IntegerKernel kernel_with(bool signed_codes) {
+  const auto for_code = []<class Code>(Code) {
+    using Math = IntegerMath<Instruction, Code>;
+    using Factor = typename Math::Factor;
+    // Widened codes are alike whatever their sign was, and so share their loops.
+    using Loops = std::conditional_t<Math::kDepth == 2, IntegerMath<Instruction, int8_t>, Math>;
+    return IntegerKernel{multiply_codes<Loops>,
+                         std::is_same_v<Factor, Code> ? nullptr : &Math::prepare, Math::kDepth,
+                         Math::kCodeShift};
+  };
+  return signed_codes ? for_code(int8_t{}) : for_code(uint8_t{});
+}
+
+}  // namespace skerry::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
