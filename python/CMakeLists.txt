@@ -19,6 +19,8 @@ nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/hsigmoid.cc
   bindings/linalg.cc
   bindings/module.cc
+  bindings/network.cc
+  bindings/network_records.cc
   bindings/optim.cc
   bindings/pattern.cc
   bindings/pickle.cc

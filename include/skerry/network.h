@@ -73,6 +73,14 @@ struct OutputInfo {
   Dims shape;           ///< The spatial shape of its sites.
 };
 
+/// The arguments of a run.
+struct NetworkInput {
+  Tensor features;
+  Tensor coords;
+  std::optional<Dims> shape = {};
+  std::optional<int64_t> batch_size = {};
+};
+
 struct NetworkOutput {
   std::string name;
   Tensor features;               ///< [sites, channels], or the whole of a dense output.
@@ -110,13 +118,30 @@ struct SKERRY_API NetworkProfile {
   double peak_flops = 0;           ///< Per second: the device's float32 FMAs, as measured.
 };
 
+struct LayerError {
+  std::string name;
+  bool is_integer;  ///< If not, it stayed in float32.
+  double error;     ///< That of its result, if it alone were in int8.
+};
+
+/// What `Network::quantized` measured: relative L2 errors on its samples, of at most 1.
+struct SKERRY_API Quantization {
+  std::string to_string() const;
+
+  std::vector<LayerError> layers;
+  double error = 0;  ///< The largest among the network's outputs.
+};
+
+inline constexpr double kDefaultErrorBudget = 0.05;
+
 /// Immutable and cheap to copy; any thread and any stream of its device may run it.
 ///
 /// A file or graph that is damaged, or past a limit, is a `ValueError` that names it and the cause.
 class SKERRY_API Network {
  public:
-  /// Takes the weights to the context's device, and packs them. `precision` is a real dtype for the
-  /// weights and the features between steps; by default it is the stored one.
+  /// Takes the weights to the context's device, and packs them. The weights are rounded to
+  /// `precision`, by default the stored one. So are the features between steps, on a device that
+  /// multiplies that dtype faster than float32.
   static Network load(const Context& context, const std::filesystem::path& path,
                       std::optional<DType> precision = {});
 
@@ -147,6 +172,12 @@ class SKERRY_API Network {
                          const std::optional<Dims>& shape = {},
                          std::optional<int64_t> batch_size = {}, int runs = 5) const;
 
+  /// The network in int8, calibrated on a few real inputs. The layers with the largest errors stay
+  /// in float32 until, on the samples, each output is within `budget` of this network's.
+  Network quantized(const Context& context, std::span<const NetworkInput> samples,
+                    double budget = kDefaultErrorBudget) const;
+  std::optional<Quantization> quantization() const;
+
   /// The same network, which now knows how to read scans.
   Network with_scan(ScanSettings settings) const;
   const std::optional<ScanSettings>& scan() const;
@@ -167,8 +198,8 @@ class SKERRY_API Network {
                                   std::optional<int64_t> batch_size = {}) const;
 
   Device& device() const;
-  DType dtype() const;
-  DType precision() const;
+  DType dtype() const;      ///< Of the outputs.
+  DType precision() const;  ///< Of the weights: int8 if any layer's is.
   int64_t in_channels() const;
   const Dims& shape() const;  ///< That of the exported example.
 

@@ -24,6 +24,7 @@
 #include "skerry/iterator.h"
 #include "skerry/kernel.h"
 #include "skerry/linalg.h"
+#include "skerry/network.h"
 #include "skerry/nn.h"
 #include "skerry/operand.h"
 #include "skerry/operation.h"

@@ -20,6 +20,8 @@ void bind_getters(nb::module_& module);
 void bind_rulebook(nb::module_& module);
 void bind_pickling();
 void bind_conv(nb::module_& module);
+void bind_network(nb::module_& module);
+void bind_network_records(nb::module_& module);
 void bind_pattern(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_rows(nb::module_& module);

@@ -91,4 +91,19 @@ std::vector<double> Call::numbers(std::string_view name, nb::handle object) cons
   });
 }
 
+std::array<double, 3> Call::voxel_size(const Numbers& object) const {
+  const std::vector<double> size = numbers("voxel_size", object);
+  if (size.size() == 1) return {size[0], size[0], size[0]};
+  if (size.size() != 3) fail(op_, "voxel_size must be one number or x, y, z, got {}", size);
+  return {size[0], size[1], size[2]};
+}
+
+std::optional<std::array<double, 6>> Call::bounds(const std::optional<Numbers>& object) const {
+  if (!object) return {};
+  const std::vector<double> given = numbers("bounds", *object);
+  if (given.size() != 6)
+    fail(op_, "bounds must be the lowest x, y, z and then the highest, got {}", given);
+  return {{given[0], given[1], given[2], given[3], given[4], given[5]}};
+}
+
 }  // namespace skerry::python

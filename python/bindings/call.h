@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 
+#include <array>
 #include <optional>
 #include <string_view>
 
@@ -58,6 +59,10 @@ class Call {
 
   /// One number, or a sequence, or a sequence of sequences, flattened.
   std::vector<double> numbers(std::string_view name, nb::handle object) const;
+
+  /// One number or x, y, z; and the lowest x, y, z and then the highest.
+  std::array<double, 3> voxel_size(const Numbers& object) const;
+  std::optional<std::array<double, 6>> bounds(const std::optional<Numbers>& object) const;
 
   /// Calls `op(context)` without the GIL.
   template <class Op>

@@ -6,6 +6,8 @@
 
 #include "base/check.h"
 #include "bindings/call.h"
+#include "bindings/pickle.h"
+#include "bindings/plan.h"
 #include "skerry/gather_gemm_scatter.h"
 #include "skerry/sparse_conv.h"
 #include "skerry/sparse_dense.h"
@@ -16,13 +18,18 @@ namespace {
 
 using namespace nb::literals;
 
-Tensor call_sparse_conv(const ArrayLike& features, const ArrayLike& weight, const Rulebook& book,
+class WeightLike : public nb::object {
+  NB_OBJECT_DEFAULT(WeightLike, object, "skerry._typing.WeightLike", is_any_object)
+};
+
+Tensor call_sparse_conv(const ArrayLike& features, const WeightLike& weight, const Rulebook& book,
                         const MaybeArray& bias, const MaybeArray& scale, const MaybeArray& shift,
                         const MaybeArray& residual, bool relu, bool allow_tf32,
                         const MaybeArray& out) {
   Call call("sparse_conv");
   const Tensor x = call.array("features", features);
-  const Tensor w = call.array("weight", weight);
+  const PackedWeight* packed = nullptr;
+  const Tensor w = nb::try_cast(weight, packed) && packed != nullptr ? Tensor() : call.array("weight", nb::handle(weight));
   const SparseConvOptions options{call.array("bias", bias),
                                   call.array("scale", scale),
                                   call.array("shift", shift),
@@ -30,8 +37,35 @@ Tensor call_sparse_conv(const ArrayLike& features, const ArrayLike& weight, cons
                                   relu,
                                   allow_tf32,
                                   call.out(out)};
-  return call.run(
-      [&](const Context& context) { return sparse_conv(context, x, w, book, options); });
+  return call.run([&](const Context& context) {
+    return packed != nullptr ? sparse_conv(context, x, *packed, book, options)
+                             : sparse_conv(context, x, w, book, options);
+  });
+}
+
+void bind_packed_weight(nb::module_& module) {
+  const auto pack = [](PackedWeight& self, const ArrayLike& weight) {
+    Call call("PackedWeight");
+    const Tensor w = call.array("weight", weight);
+    new (&self) PackedWeight(call.run([&](const Context& context) { return PackedWeight(context, w); }));
+  };
+  const auto unpack = [](const PackedWeight& self) {
+    const Context context = current_context(self.device());
+    const ReleaseGil release;
+    return self.unpack(context);
+  };
+  plan_class<PackedWeight>(module, "PackedWeight",
+                           "A copy of a weight in the layout that its device's kernels read.\n\n"
+                           "`sparse_conv` takes it for `weight`, and then does not pack on each call.")
+      .def("__init__", pack, "weight"_a)
+      .def("unpack", unpack, "A new tensor with the weight's values.")
+      .def_prop_ro("shape", [](const PackedWeight& self) { return as_tuple(self.shape()); })
+      .def_prop_ro("dtype", &PackedWeight::dtype)
+      .def_prop_ro("device", &PackedWeight::device, nb::rv_policy::reference)
+      .def("__getstate__", [=](const PackedWeight& self) { return pickled(unpack(self)); })
+      .def("__setstate__", [=](PackedWeight& self, const State& state) {
+        pack(self, std::get<0>(unpickled<ArrayLike>("PackedWeight", state)));
+      });
 }
 
 auto call_sparse_conv_backward(const ArrayLike& grad_output, const ArrayLike& features,
@@ -150,6 +184,7 @@ void bind_dense(nb::module_& module) {
 }  // namespace
 
 void bind_conv(nb::module_& module) {
+  bind_packed_weight(module);
   module.def("sparse_conv", call_sparse_conv, "features"_a, "weight"_a, "book"_a,
              "bias"_a = nb::none(), nb::kw_only(), "scale"_a = nb::none(), "shift"_a = nb::none(),
              "residual"_a = nb::none(), "relu"_a = false, "allow_tf32"_a = false,

@@ -43,6 +43,7 @@ NB_MODULE(_core, module) {
   bind_rulebook(module);
   bind_pickling();
   bind_conv(module);
+  bind_network(module);
   bind_pattern(module);
   bind_attention(module);
   bind_hsigmoid(module);

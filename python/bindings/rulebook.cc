@@ -23,19 +23,9 @@ Voxels call_voxelize(const ArrayLike& points, const Numbers& voxel_size,
                      std::optional<int64_t> max_points_per_voxel) {
   Call call("voxelize");
   const Tensor cloud = call.array("points", points);
-  std::vector<double> size = call.numbers("voxel_size", voxel_size);
-  if (size.size() == 1) size.resize(3, double{size[0]});
-  if (size.size() != 3) fail("voxelize", "voxel_size must be one number or x, y, z, got {}", size);
-  VoxelizeOptions options{.max_voxels = max_voxels, .max_points_per_voxel = max_points_per_voxel};
-  if (bounds) {
-    const std::vector<double> values = call.numbers("bounds", *bounds);
-    if (values.size() != 6)
-      fail("voxelize", "bounds must be the lowest x, y, z and then the highest, got {}", values);
-    std::ranges::copy(values, options.bounds.emplace().begin());
-  }
-  return call.run([&](const Context& context) {
-    return voxelize(context, cloud, {size[0], size[1], size[2]}, options);
-  });
+  const std::array<double, 3> size = call.voxel_size(voxel_size);
+  const VoxelizeOptions options{call.bounds(bounds), max_voxels, max_points_per_voxel};
+  return call.run([&](const Context& context) { return voxelize(context, cloud, size, options); });
 }
 
 Duplicates parse_duplicates(std::string_view op, std::string_view name) {

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, SupportsFloat, SupportsIndex, TypeAlias
 
-from skerry._core import SelectedRows
+from skerry._core import PackedWeight, SelectedRows
 
 
 class SupportsDLPack(Protocol):
@@ -15,3 +15,4 @@ DTypeLike: TypeAlias = object  # A `DType`, one of NumPy or PyTorch, or its name
 GradientLike: TypeAlias = ArrayLike | SelectedRows
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | SupportsDLPack
 Numbers: TypeAlias = SupportsFloat | Sequence[Any] | SupportsDLPack
+WeightLike: TypeAlias = ArrayLike | PackedWeight

@@ -1,4 +1,29 @@
+set(for_both_platforms peak.cc row_kernels.cc scan.cc)
+skerry_device_sources(${for_both_platforms})
+
 skerry_add_part(nn
-  SOURCES layers.cc parameters.cc safetensors.cc weights.cc
-  USES core conv
-  LIBRARIES skerry_json)
+  SOURCES
+    chains.cc
+    file.cc
+    graph.cc
+    integer_graph.cc
+    layers.cc
+    levels.cc
+    lower.cc
+    map_cpu.cc
+    memory_plan.cc
+    model.cc
+    network.cc
+    parameters.cc
+    parse_graph.cc
+    quantize.cc
+    run.cc
+    safetensors.cc
+    tables.cc
+    tensor_store.cc
+    weights.cc
+    workspace.cc
+    ${for_both_platforms}
+  USES core conv iterator
+  LIBRARIES skerry_cuda_runtime skerry_json)
+skerry_dense_kernels(nn LOOPS map_cpu.cc DISPATCH scan.cc)

@@ -98,6 +98,7 @@ struct Step {
   Dims indices = {};  ///< The chosen columns, or the order of a dense tensor's axes.
   bool channels_first = true;
   bool is_integer = false;  ///< Of a product whose weight is int8.
+  std::optional<double> error = {};  ///< As in `LayerError`.
 
   // What it gives.
   int sites = 0;
@@ -121,6 +122,7 @@ struct Graph {
   std::vector<Step> steps;  ///< The first is the input. Each comes after those that it reads.
   std::vector<SiteSet> site_sets;
   std::vector<GraphOutput> outputs;
+  std::optional<double> error;  ///< As in `Quantization`.
 };
 
 /// Throws a `ValueError` that starts with the source's name, unless the graph can run. It reads no

@@ -17,7 +17,7 @@ constexpr std::string_view kOp = "Network";
 Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords, const Dims& shape,
                std::optional<int64_t> batch_size)
     : context_(context), graph_(graph) {
-  if (batch_size < 0 && batch_size) fail(kOp, "batch_size must not be negative, got {}", *batch_size);
+  if (batch_size.value_or(0) < 0) fail(kOp, "batch_size must not be negative, got {}", *batch_size);
   int64_t last_batch = batch_size.value_or(INT64_MAX) - 1;
   for (Dims& own : graph.shapes(kOp, shape)) {
     last_batch = std::min(last_batch, conv::Grid::checked(kOp, own).last_batch());

@@ -12,9 +12,8 @@
 namespace skerry::nn {
 
 struct Model {
-  /// By default `precision` is the graph's dtype. Waits for the context's stream.
-  Model(const Context& context, std::string json, const TensorSource& source,
-        std::optional<DType> precision);
+  Model(const Context& context, std::string json, Graph parsed, const TensorSource& source,
+        std::optional<DType> asked);
 
   Device& device;
   const std::string graph_json;
@@ -26,16 +25,15 @@ struct Model {
   mutable Workspaces workspaces;
 };
 
-struct RunInput {
-  const Tensor& features;
-  const Tensor& coords;
-  const std::optional<Dims>& shape;
-  std::optional<int64_t> batch_size;
-};
+/// By default `precision` is the graph's dtype. Both wait for the context's stream.
+std::shared_ptr<const Model> make_model(const Context& context, std::string json, Graph graph,
+                                        const TensorSource& source, std::optional<DType> precision);
+std::shared_ptr<const Model> make_model(const Context& context, std::string json,
+                                        const Weights& weights);
 
 /// Checks the input. `profile`, if given, gets the steps of the run.
 NetworkOutputs run(const Context& context, const std::shared_ptr<const Model>& model,
-                   const RunInput& input, std::vector<StepProfile>* profile = nullptr);
+                   const NetworkInput& input, std::vector<StepProfile>* profile = nullptr);
 
 /// In float32 operations per second, with all of the threads or cores.
 double measure_peak(const Context& context);

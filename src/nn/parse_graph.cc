@@ -40,7 +40,8 @@ constexpr auto kOps = std::to_array<std::pair<Names, Op>>({{"conv", Op::kConv},
                                                            {"permute", Op::kPermute}});
 static_assert(kFunctions.size() == static_cast<size_t>(Function::kMinimum) + 1);
 
-/// Of all steps together. It bounds the memory that a small file can make loading take.
+// Of all steps together. They bound the memory and the time that a small file can make loading take.
+constexpr int64_t kMaxTotalInputs = 2 * kMaxNetworkSteps;
 constexpr int64_t kMaxTotalChannels = int64_t{1} << 24;
 
 constexpr int64_t kMaxOutputs = 1024;
@@ -63,6 +64,7 @@ class Parser {
       fail(tensors_.name, "a graph has 1 to {} outputs, got {}", kMaxOutputs, outputs.size());
     for (const Json& output : outputs)
       add_output(JsonFields(output, place("output", graph_.outputs.size())));
+    if (top.has("error")) graph_.error = top.number("error");
     top.finish();
     graph_.shapes(tensors_.name, graph_.shape);
     return std::move(graph_);
@@ -95,6 +97,9 @@ class Parser {
     total_channels_ += step.channels;
     if (total_channels_ > kMaxTotalChannels)
       fail(fields.where, "the steps so far pass the limit of {} channels in all", kMaxTotalChannels);
+    total_inputs_ += std::ssize(step.inputs);
+    if (total_inputs_ > kMaxTotalInputs)
+      fail(fields.where, "the steps so far pass the limit of {} inputs in all", kMaxTotalInputs);
     if (!numbers_.emplace(step.name, graph_.steps.size()).second)
       fail(fields.where, "an earlier step has that name");
     graph_.steps.push_back(std::move(step));
@@ -245,6 +250,7 @@ class Parser {
       step.scale = vector(fields, "scale", step.channels);
     }
     if (fields.has("bias")) step.shift = vector(fields, "bias", step.channels);
+    if (fields.has("error")) step.error = fields.number("error");
   }
 
   void read_function(JsonFields& fields, Step& step) const {
@@ -364,6 +370,7 @@ class Parser {
   std::map<std::string, int> numbers_;
   std::map<SiteSet, int> site_numbers_;
   int64_t total_channels_ = 0;
+  int64_t total_inputs_ = 0;
 };
 
 }  // namespace

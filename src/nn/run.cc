@@ -41,7 +41,7 @@ MapJob<Sum> job_of(const Stages& stages, const RowsView& x, const RowsView& y, c
 
 class Runner {
  public:
-  Runner(const Context& caller, const Context& scratch, const Model& model, const RunInput& input,
+  Runner(const Context& caller, const Context& scratch, const Model& model, const NetworkInput& input,
          std::vector<StepProfile>* profile)
       : caller_(caller),
         scratch_(scratch),
@@ -224,16 +224,23 @@ class Runner {
     return result;
   }
 
-  Tensor dense(const Step& step, const Tensor& rows) const {
-    const conv::Side& side = levels_[step.sites];
-    const Dims sizes = sizes_of(kOp, step.extents, levels_.batch_size(), side.shape);
-    if (step.op == Op::kDense) {
-      Tensor result = Tensor::zeros(caller_, sizes, rows.dtype());
-      conv::write_to_dense(kOp, scratch_, rows, *side.sites, result, step.channels_first);
-      return result;
+  Tensor dense(int last, const Tensor& rows) const {
+    std::vector<const Step*> steps{&graph_.steps[last]};
+    while (steps.back()->op != Op::kDense) steps.push_back(&graph_.steps[steps.back()->inputs[0]]);
+    const conv::Side& side = levels_[steps[0]->sites];
+    Tensor result;
+    for (; !steps.empty(); steps.pop_back()) {
+      const Step& step = *steps.back();
+      const Dims sizes = sizes_of(kOp, step.extents, levels_.batch_size(), side.shape);
+      if (step.op == Op::kDense) {
+        result = Tensor::zeros(caller_, sizes, rows.dtype());
+        conv::write_to_dense(kOp, scratch_, rows, *side.sites, result, step.channels_first);
+      } else {
+        result = step.op == Op::kPermute ? result.permute(step.indices)
+                                         : reshape(caller_, result, sizes);
+      }
     }
-    const Tensor input = dense(graph_.steps[step.inputs[0]], rows);
-    return step.op == Op::kPermute ? input.permute(step.indices) : reshape(caller_, input, sizes);
+    return result;
   }
 
   NetworkOutput give(const GraphOutput& output, int slot) const {
@@ -241,7 +248,7 @@ class Runner {
     const conv::Side& side = levels_[block.sites];
     NetworkOutput result{output.name, features(slot), {}, side.shape};
     if (output.kind == OutputKind::kDense) {
-      result.features = dense(graph_.steps[output.step], result.features);
+      result.features = dense(output.step, result.features);
     } else if (!is_handed_over(block)) {
       result.features = in_callers_order(result.features);
     }
@@ -254,7 +261,7 @@ class Runner {
   const Context& scratch_;
   const Graph& graph_;
   const Program& program_;
-  const RunInput& input_;
+  const NetworkInput& input_;
   std::vector<StepProfile>* const profile_;
   const Event started_;
   std::vector<Event> times_;
@@ -264,7 +271,7 @@ class Runner {
   std::vector<Tensor> blocks_;
 };
 
-void check_input(const Context& context, const Model& model, const RunInput& input) {
+void check_input(const Context& context, const Model& model, const NetworkInput& input) {
   const Arguments arguments(kOp, context);
   arguments.check_device("the network", model.device);
   arguments.check("features", input.features, 2);
@@ -277,7 +284,7 @@ void check_input(const Context& context, const Model& model, const RunInput& inp
 }  // namespace
 
 NetworkOutputs run(const Context& context, const std::shared_ptr<const Model>& model,
-                   const RunInput& input, std::vector<StepProfile>* profile) {
+                   const NetworkInput& input, std::vector<StepProfile>* profile) {
   check_input(context, *model, input);
   const Context caller = conv::building_context(context);
   TensorOperation operation(caller.stream(), kOp, {&input.features, &input.coords}, {});

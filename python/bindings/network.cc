@@ -1,0 +1,254 @@
+// Whole trained networks.
+#include "skerry/network.h"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/check.h"
+#include "bindings/call.h"
+#include "bindings/dense_call.h"
+#include "bindings/pickle.h"
+#include "bindings/plan.h"
+
+namespace skerry::python {
+namespace {
+
+using namespace nb::literals;
+
+using MaybeShape = std::optional<Integers>;
+using MaybeDevice = std::optional<DeviceLike>;
+using Names = std::vector<std::string>;
+
+Context context_on(const MaybeDevice& device) {
+  return current_context(device ? resolve(*device) : cpu());
+}
+
+std::optional<DType> precision_of(std::string_view op, const std::optional<DTypeLike>& precision) {
+  return precision ? std::optional(parse_dtype(op, *precision)) : std::nullopt;
+}
+
+Network from_bytes(const nb::bytes& bytes, const Context& context, std::optional<DType> precision) {
+  const std::span contents(static_cast<const std::byte*>(bytes.data()), bytes.size());
+  const ReleaseGil release;
+  return Network::from_bytes(context, contents, precision);
+}
+
+nb::bytes to_bytes(const Network& network) {
+  const std::vector<std::byte> bytes = [&] {
+    const ReleaseGil release;
+    return network.to_bytes();
+  }();
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+NetworkInput input_of(Call& call, nb::handle features, nb::handle coords, const MaybeShape& shape,
+                      std::optional<int64_t> batch_size) {
+  return {call.array("features", features), call.array("coords", coords),
+          shape ? std::optional(call.integers("shape", *shape)) : std::nullopt, batch_size};
+}
+
+nb::typed<nb::dict, nb::str, nb::any> call_network(const Network& network, const ArrayLike& features,
+                                                   const ArrayLike& coords, const MaybeShape& shape,
+                                                   std::optional<int64_t> batch_size) {
+  Call call("Network");
+  const NetworkInput in = input_of(call, features, coords, shape, batch_size);
+  NetworkOutputs outputs = call.run([&](const Context& context) {
+    return network(context, in.features, in.coords, in.shape, in.batch_size);
+  });
+  nb::dict result;
+  for (NetworkOutput& output : outputs) {
+    const nb::object name = nb::cast(output.name);
+    result[name] = output.coords ? nb::cast(std::move(output)) : nb::cast(std::move(output.features));
+  }
+  return result;
+}
+
+Network call_quantized(const Network& network,
+                       const nb::typed<nb::iterable, nb::typed<nb::sequence, nb::any>>& samples,
+                       double budget) {
+  constexpr std::string_view kOp = "Network.quantized";
+  Call call(kOp);
+  std::vector<NetworkInput> inputs;
+  for (const nb::handle sample : samples) {
+    const bool is_list = nb::isinstance<nb::tuple>(sample) || nb::isinstance<nb::list>(sample);
+    if (!is_list || nb::len(sample) < 2 || nb::len(sample) > 3)
+      fail<TypeError>(kOp, "samples[{}] must be a tuple (features, coords, shape)", inputs.size());
+    const bool has_shape = nb::len(sample) == 3 && !sample[2].is_none();
+    inputs.push_back(input_of(call, sample[0], sample[1],
+                              has_shape ? MaybeShape(nb::borrow<Integers>(sample[2])) : std::nullopt,
+                              {}));
+  }
+  const Context context = current_context(network.device());
+  const ReleaseGil release;
+  return network.quantized(context, inputs, budget);
+}
+
+Network call_with_scan(const Network& network, const Numbers& voxel_size,
+                       const std::optional<Numbers>& bounds, std::optional<Names> fields,
+                       std::string axes, std::optional<int64_t> max_points_per_voxel, Names classes,
+                       const std::optional<std::string>& output) {
+  const Call call("Network.with_scan");
+  ScanSettings scan{.voxel_size = call.voxel_size(voxel_size),
+                    .bounds = call.bounds(bounds),
+                    .axes = std::move(axes),
+                    .max_points_per_voxel = max_points_per_voxel,
+                    .classes = std::move(classes),
+                    .output = output.value_or("")};
+  if (fields) {
+    scan.fields = std::move(*fields);
+  } else if (network.in_channels() == 3) {
+    scan.fields.pop_back();
+  }
+  return network.with_scan(std::move(scan));
+}
+
+template <auto kMethod>
+auto call_on_points(const Network& network, const ArrayLike& points) {
+  Call call("Network");
+  const Tensor cloud = call.array("points", points);
+  return call.run([&](const Context& context) { return (network.*kMethod)(context, cloud); });
+}
+
+void bind_making(nb::class_<Network>& type) {
+  type.def_static(
+          "load",
+          [](const std::filesystem::path& path, const MaybeDevice& device,
+             const std::optional<DTypeLike>& precision) {
+            const Context context = context_on(device);
+            const std::optional<DType> dtype = precision_of("Network.load", precision);
+            const ReleaseGil release;
+            return Network::load(context, path, dtype);
+          },
+          "path"_a, "device"_a = nb::none(), "precision"_a = nb::none(),
+          "Reads a file that `save` wrote, and packs its weights for the device.\n\n"
+          "`precision` is by default the stored one; 'bfloat16' and 'float16' need no calibration.")
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& data, const MaybeDevice& device,
+             const std::optional<DTypeLike>& precision) {
+            return from_bytes(data, context_on(device), precision_of("Network.from_bytes", precision));
+          },
+          "data"_a, "device"_a = nb::none(), "precision"_a = nb::none(),
+          "`load`, from the contents of a file.")
+      .def_static(
+          "from_graph",
+          [](std::string_view graph, const std::map<std::string, ArrayLike>& tensors,
+             const MaybeDevice& device) {
+            constexpr const char* kOp = "Network.from_graph";
+            Call call(kOp);
+            std::map<std::string, Tensor> given;
+            for (const auto& [name, tensor] : tensors) given[name] = call.array(name, tensor);
+            const Context context = context_on(device);
+            const Weights weights(std::move(given), kOp);
+            const ReleaseGil release;
+            return Network::from_graph(context, graph, weights);
+          },
+          "graph"_a, "tensors"_a, "device"_a = nb::none(),
+          "From a graph in JSON, as docs/network-format.md describes it. The tensors are copied.")
+      .def("save", &Network::save, "path"_a, WithoutGil(),
+           "Writes a safetensors file, which appears whole or not at all.")
+      .def("to_bytes", to_bytes, "The contents of the file that `save` writes.")
+      .def("__getstate__",
+           [](const Network& self) { return pickled(to_bytes(self), self.device().name()); })
+      .def("__setstate__",
+           [](Network& self, const State& state) {
+             const auto [bytes, device] = unpickled<nb::bytes, std::string>("Network", state);
+             new (&self) Network(from_bytes(bytes, current_context(find_device(device)), {}));
+           })
+      .def("quantized", call_quantized, "samples"_a, "budget"_a = kDefaultErrorBudget,
+           R"(The network in int8, calibrated on a few real inputs: (features, coords, shape) each.
+
+The layers with the largest errors stay in float32 until, on the samples, each output is within
+`budget` of this network's, as a relative L2 error. `quantization` has the errors.)")
+      .def("with_scan", call_with_scan, "voxel_size"_a, "bounds"_a = nb::none(), nb::kw_only(),
+           "fields"_a = nb::none(), "axes"_a = "zyx", "max_points_per_voxel"_a = nb::none(),
+           "classes"_a = nb::tuple(), "output"_a = nb::none(),
+           R"(The same network, which now knows how to read scans. `save` stores that too.
+
+`voxel_size` and `bounds` are as in `voxelize`; without bounds the grid has no edge. `fields` names
+each input channel, by default x, y, z and, for a fourth, intensity: 'dx', 'dy' and 'dz' are a point's
+place in its cell, 'one' is 1, and any other is a field of the scan. `axes` is 'zyx' or 'xyz'.
+`output` has a score for each of the `classes`; by default it is the last on the input's sites.)");
+}
+
+void bind_running(nb::class_<Network>& type) {
+  type.def("__call__", call_network, "features"_a, "coords"_a, "shape"_a = nb::none(),
+           "batch_size"_a = nb::none(),
+           R"(The outputs by name, in the model's order: a `SparseOutput` or a `Tensor` each.
+
+`features` is [sites, in_channels] and `coords` is int32 or int64 [sites, 1 + axes], batch first. By
+default `shape` is the exported example's, and `batch_size` is the largest batch index plus one.)")
+      .def(
+          "profile",
+          [](const Network& self, const ArrayLike& features, const ArrayLike& coords,
+             const MaybeShape& shape, std::optional<int64_t> batch_size, int runs) {
+            Call call("Network.profile");
+            const NetworkInput in = input_of(call, features, coords, shape, batch_size);
+            return call.run([&](const Context& context) {
+              return self.profile(context, in.features, in.coords, in.shape, in.batch_size, runs);
+            });
+          },
+          "features"_a, "coords"_a, "shape"_a = nb::none(), "batch_size"_a = nb::none(),
+          nb::kw_only(), "runs"_a = 5,
+          "Each step's time, pairs and share of the peak, in the fastest of `runs` runs.")
+      .def("voxelize", call_on_points<&Network::voxelize>, "points"_a,
+           "The input for a scan. `points` is float32 or float64, with the `scan.columns`.")
+      .def("label", call_on_points<&Network::label>, "points"_a,
+           "uint8 [points]: the best class in each point's voxel, or `UNLABELLED`.");
+}
+
+void bind_properties(nb::class_<Network>& type) {
+  type.def(
+          "outputs",
+          [](const Network& self, const MaybeShape& shape, std::optional<int64_t> batch_size) {
+            const Call call("Network.outputs");
+            return self.outputs(shape ? std::optional(call.integers("shape", *shape)) : std::nullopt,
+                                batch_size);
+          },
+          "shape"_a = nb::none(), "batch_size"_a = nb::none(),
+          "What is known of the outputs before a run.")
+      .def_prop_ro("scan", [](const Network& self) { return self.scan(); }, "What `with_scan` set.")
+      .def_prop_ro("quantization", &Network::quantization, "What `quantized` measured.")
+      .def_prop_ro(
+          "reach", [](const Network& self) { return as_tuple(self.reach()); },
+          "For each axis, how many cells away an input can be and still change an output's row.")
+      .def_prop_ro(
+          "stride", [](const Network& self) { return as_tuple(self.stride()); },
+          "For each axis, the shift of the input that moves every level's sites by whole cells.")
+      .def_prop_ro("device", &Network::device, nb::rv_policy::reference)
+      .def_prop_ro("dtype", &Network::dtype, "Of the outputs.")
+      .def_prop_ro("precision", &Network::precision, "Of the weights.")
+      .def_prop_ro("in_channels", &Network::in_channels)
+      .def_prop_ro(
+          "shape", [](const Network& self) { return as_tuple(self.shape()); },
+          "The exported example's.")
+      .def("__str__", &Network::to_string)
+      .def("__repr__", [](const Network& self) {
+        Names names;
+        for (const OutputInfo& output : self.outputs()) names.push_back(output.name);
+        return fmt::format("<Network on {} in {}: {} channels to {}>", self.device().name(),
+                           name_of(self.precision()), self.in_channels(), fmt::join(names, ", "));
+      });
+}
+
+}  // namespace
+
+void bind_network(nb::module_& module) {
+  bind_network_records(module);
+  auto type = plan_class<Network>(module, "Network",
+                                  R"(A trained graph of sparse and row-wise layers, with its weights.
+
+`skerry.torch.export` makes one. It never changes, and any number of threads may call it. `str` gives
+the graph as a table.)");
+  bind_making(type);
+  bind_running(type);
+  bind_properties(type);
+}
+
+}  // namespace skerry::python
