@@ -9,6 +9,7 @@ from skerry.torch._clip import clip_grad_norm_
 from skerry.torch._conv import sparse_conv, sparse_max_pool
 from skerry.torch._dense import dense_to_sparse, sparse_to_dense
 from skerry.torch._embedding import Embedding, EmbeddingBag
+from skerry.torch._export.call import export
 from skerry.torch._hsigmoid import hsigmoid_loss
 from skerry.torch._hsigmoid_module import HSigmoidLoss
 from skerry.torch._optimizers import SGD, Adam, Lamb, RowwiseAdagrad
@@ -27,6 +28,7 @@ __all__ = [
     "TransformerConv",
     "clip_grad_norm_",
     "dense_to_sparse",
+    "export",
     "hsigmoid_loss",
     "sddmm",
     "sparse_attention",

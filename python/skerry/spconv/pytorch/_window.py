@@ -12,6 +12,7 @@ import skerry as sk
 from skerry.spconv.pytorch.core import SparseConvTensor
 from skerry.spconv.pytorch.modules import SparseModule
 from skerry.torch._bridge import placed_like, to_torch
+from skerry.torch._export import hooks
 
 Sizes = int | Iterable[int]
 
@@ -92,6 +93,11 @@ class Window(SparseModule):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _pair(self, x: SparseConvTensor) -> tuple[sk.Rulebook, SparseConvTensor]:
         """The rulebook, and the output but for its features. `x` is left as it was."""
+        if recorder := hooks.recorder():
+            with hooks.recording(None):
+                book, out = self._pair(x)
+                recorder.note_pairs(x, book, out)
+            return book, out
         out = x.shadow_copy()
         indices = x.indices.to(x.features.device)
         with placed_like(indices):

@@ -10,6 +10,7 @@ from torch import Tensor
 import skerry.torch as skt
 from skerry.spconv._options import refuse
 from skerry.spconv.core import ConvAlgo
+from skerry.torch._export import hooks
 
 
 class SparseConvTensor:
@@ -46,6 +47,9 @@ class SparseConvTensor:
         self.benchmark_record: dict[str, Any] = {}
         self.force_algo = force_algo
         self.thrust_allocator = self._timer = self.int8_scale = None
+        if recorder := hooks.recorder():
+            with hooks.recording(None):
+                recorder.note_sparse(features, indices, self.spatial_shape)
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":

@@ -3,12 +3,18 @@
 import torch
 
 from skerry.spconv.pytorch.core import SparseConvTensor
+from skerry.torch._export import hooks
 
 __all__ = ["sparse_add", "sparse_add_hash_based"]
 
 
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     """The sum on the sites that any of them has, ascending. It starts without rulebooks."""
+    if recorder := hooks.recorder():
+        with hooks.recording(None):
+            total = sparse_add(*tens)
+            recorder.note_sum(tens, total)
+        return total
     grids = {(int(x.batch_size), *x.spatial_shape, x.features.shape[1]) for x in tens}
     if len(grids) != 1:
         raise ValueError(

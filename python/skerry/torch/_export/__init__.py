@@ -1,0 +1,1 @@
+"""Records one call of a model as a `Network`."""

@@ -1,0 +1,66 @@
+"""The value of each tensor, kept by storage, so that a write is seen through every view."""
+
+import dataclasses
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from skerry.torch._export.values import Rows, Step, Unknown, Value
+
+
+@dataclasses.dataclass
+class _Storage:
+    views: dict[Hashable, Value]
+    otherwise: Unknown
+
+
+def _key(tensor: Tensor) -> Hashable:
+    is_strided = tensor.layout == torch.strided
+    return StorageWeakRef(tensor.untyped_storage()) if is_strided else id(tensor)
+
+
+def _view(tensor: Tensor) -> Hashable:
+    if tensor.layout != torch.strided:
+        return None
+    return tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+
+
+def identity_of(tensor: Tensor) -> Hashable:
+    """The same for the same elements, until they are written."""
+    return _key(tensor), _view(tensor), 0 if tensor.is_inference() else tensor._version
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._storages: dict[Hashable, _Storage] = {}
+
+    def get(self, tensor: Tensor) -> Value | None:
+        """None stands for a constant."""
+        storage = self._storages.get(_key(tensor))
+        return storage and storage.views.get(_view(tensor), storage.otherwise)
+
+    def add(self, tensor: Tensor, value: Value) -> None:
+        """For a new tensor, or a new view."""
+        hidden = value if isinstance(value, Unknown) else Unknown("a view was made out of sight")
+        self._storages.setdefault(_key(tensor), _Storage({}, hidden)).views[_view(tensor)] = value
+
+    def add_unknown(self, tensor: Tensor, unknown: Unknown) -> None:
+        """A view such as `x[:1000]` may be all of the example, and cannot then be told from `x`."""
+        storage = self._storages.get(_key(tensor))
+        if not (storage and isinstance(storage.views.get(_view(tensor)), Unknown)):
+            self.add(tensor, unknown)
+
+    def spoil(self, tensor: Tensor, unknown: Unknown) -> None:
+        """For a write that has no step."""
+        self._storages[_key(tensor)] = _Storage({}, unknown)
+
+    def replace(self, tensor: Tensor, before: Step, after: Step, stale: Unknown) -> None:
+        """For a write that turned the channels of one step into those of another."""
+        storage = self._storages[_key(tensor)]
+        for view, value in storage.views.items():
+            if isinstance(value, Rows) and value.step is before:
+                storage.views[view] = Rows(after, value.columns)
+            elif not isinstance(value, Unknown):
+                storage.views[view] = stale
