@@ -30,7 +30,7 @@ Context context_on(const MaybeDevice& device) {
 }
 
 std::optional<DType> precision_of(std::string_view op, const std::optional<DTypeLike>& precision) {
-  return precision ? std::optional(parse_dtype(op, *precision)) : std::nullopt;
+  return precision ? std::optional(DenseCall(op).dtype(*precision)) : std::nullopt;
 }
 
 Network from_bytes(const nb::bytes& bytes, const Context& context, std::optional<DType> precision) {

@@ -57,7 +57,8 @@ std::string describe(const ScanSettings& scan) {
   std::string text =
       fmt::format("voxels of {}, axes {}, ", fmt::join(scan.voxel_size, " x "), scan.axes);
   text += scan.bounds ? fmt::format("within {}", *scan.bounds) : "without bounds";
-  text += "\n" + printable(fmt::format("fields: {}", fmt::join(scan.fields, ", ")));
+  text += "\nfields: ";
+  text += printable(fmt::format("{}", fmt::join(scan.fields, ", ")));
   for (size_t i = 0; i < scan.classes.size(); ++i)
     text += fmt::format("{} {} {}", i == 0 ? "\nclasses:" : ",", i, printable(scan.classes[i]));
   return text;
