@@ -27,6 +27,7 @@ def export(
         raise TypeError(f"export: model must be callable, got {type(model).__name__}")
     if isinstance(model, nn.Module):
         refuse_training(model, "")
+    model = getattr(model, "_orig_mod", model)  # What torch.compile wraps.
     recorder = Recorder()
     _mark_arguments(recorder, {**dict(enumerate(args)), **kwargs})
     with listening(recorder, model):

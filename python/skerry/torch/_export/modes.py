@@ -57,6 +57,8 @@ def _after_call(recorder: Recorder, name: str, args: Any, kwargs: Any, result: A
         return sizes if dim is None else sizes[dim]
     if value and name == "numel" and isinstance(value, Rows | Sites):
         return traced(result, "the number of sites", _SITES)
+    if isinstance(value, Rows | Sites) and name == "__len__":
+        recorder.note_length()
     if value and name == "item":
         return traced(result, ".item()")
     is_real = value is not None and args[0].is_floating_point()

@@ -19,6 +19,7 @@ from skerry.torch._export.values import (
     Unknown,
     UnrecordableError,
     Value,
+    users_frame,
     users_line,
 )
 from skerry.torch._export.views import COPIES, VIEWS, view_dense, view_rows
@@ -26,6 +27,7 @@ from skerry.torch._handle import handle_of, plan_of
 
 # These take only the dtype and the device of their first operand.
 _FACTORIES = {"new_zeros", "new_ones", "new_full", "new_empty"}
+_HAVE_OWN_NUMBERS = {"normalize", "rms_norm", "softsign", "square"}
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -69,6 +71,10 @@ class Recorder:
             self.escape = self.escape or unknown
         if self.input is not None or is_real:
             self.reading = self.reading or unknown
+
+    def note_length(self) -> None:
+        """`len` must give a plain number. Most go into a reshape, where they do no harm."""
+        self.reading = self.reading or self.unknown("len()", "it may have become a constant")
 
     def note_branch(self, what: str) -> None:
         if self.input is not None:
@@ -138,7 +144,8 @@ class Recorder:
         if not traced:
             unknown = self._doubt_constant(func, args, bool(values))
         elif not tensors_in(result) and not written:
-            self._note_scalar(tensors_in(args))
+            if name not in ("is_pinned", "is_same_size"):
+                self._note_scalar(tensors_in(args))
         elif unknown is None:
             try:
                 self._record(func, _replace(args, values), _replace(kwargs, values), result, written)
@@ -175,7 +182,14 @@ class Recorder:
         if torch.Tag.nondeterministic_seeded in func.tags:
             return self.unknown(self._called(name), "it is random: call eval()")
         is_from_python = not has_tensors or name in ("lift_fresh", "fill", *_FACTORIES)
-        return self.reading if is_from_python or _takes_number(name, args) else None
+        return self.reading if is_from_python or self._may_use_reading(name, args) else None
+
+    def _may_use_reading(self, name: str, args: Sequence[Any]) -> bool:
+        """Whether the op takes a number that is not written out in the user's code."""
+        if not self.reading or name not in TAKE_NUMBERS or self.function in _HAVE_OWN_NUMBERS:
+            return False
+        literals = users_frame().f_code.co_consts
+        return any(isinstance(arg, int | float) and arg not in literals for arg in args)
 
     def _note_scalar(self, tensors: list[Tensor]) -> None:
         if self.function == "__bool__":
@@ -186,7 +200,7 @@ class Recorder:
 
     def _record(self, func: Any, args: Any, kwargs: Any, result: Any, written: list[Tensor]) -> None:
         name = op_name(func)
-        doubt = self.branch or (self.reading if _takes_number(name, args) else None)
+        doubt = self.branch or (self.reading if self._may_use_reading(name, args) else None)
         is_in_place = func.overloadpacket.__name__ != name
         if written and not (is_in_place and name in RULES and isinstance(args[0], Rows)):
             raise UnrecordableError("it writes into another tensor")
@@ -262,7 +276,3 @@ def _written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[
     parameters = func._schema.arguments
     given = {parameter.name: arg for parameter, arg in zip(parameters, args, strict=False)} | kwargs
     return tensors_in([given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write])
-
-
-def _takes_number(name: str, args: Sequence[Any]) -> bool:
-    return name in TAKE_NUMBERS and any(isinstance(arg, int | float) for arg in args)

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import pathlib
+from types import FrameType
 from typing import Any
 
 import torch
@@ -27,13 +28,16 @@ class Unknown:
     is_callers: bool = False  # It comes from the call's arguments, and not from the input.
 
 
-def users_line() -> str:
+def users_frame() -> FrameType:
     frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
+    assert frame is not None
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
-    if frame is None:
-        return "an unknown line"
-    found = inspect.getframeinfo(frame)
+    return frame
+
+
+def users_line() -> str:
+    found = inspect.getframeinfo(users_frame())
     code = f" ({found.code_context[0].strip()})" if found.code_context else ""
     return f"{found.filename}:{found.lineno}{code}"
 
