@@ -221,6 +221,16 @@ def test_outputs_are_named_by_their_keys_and_the_callers_own_are_left_out():
     assert "backbone.conv2.0.0 " in str(net)
 
 
+def test_sizes_may_be_tensors():
+    def model(features, coords):
+        x = spconv.SparseConvTensor(features, coords, coords.amax(0)[1:] + 1, coords[:, 0].max() + 1)
+        return CONV(x).dense()
+
+    example, x = sparse_input(), sparse_input(400, batch=3, seed=1)
+    net = skt.export(model, example.features, example.indices)
+    assert_same(net(x.features, x.indices)["output"], model(x.features, x.indices))
+
+
 def test_a_dataclass_names_its_fields():
     result = dataclasses.make_dataclass("Result", ["scores"])
     assert [o.name for o in skt.export(lambda x: result(CONV(x)), sparse_input()).outputs()] == ["scores"]

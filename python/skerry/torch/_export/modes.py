@@ -58,13 +58,13 @@ def _after_call(recorder: Recorder, name: str, args: Any, kwargs: Any, result: A
     if value and name == "numel" and isinstance(value, Rows | Sites):
         return traced(result, "the number of sites", _SITES)
     if isinstance(value, Rows | Sites) and name == "__len__":
-        recorder.note_length()
+        recorder.note_size("len()")
     if value and name == "item":
         return traced(result, ".item()")
     is_real = value is not None and args[0].is_floating_point()
     # Rulebooks take their coordinates through DLPack, and are checked where they are used.
     if value and name in _GIVE_VALUES and (is_real or name != "__dlpack__"):
-        recorder.note_reading(f".{name.strip('_')}()", is_real)
+        recorder.note_values([args[0]])
     cause = None
     if name not in _TAKE_SHAPES and "." not in name:
         number = next((leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Traced)), None)

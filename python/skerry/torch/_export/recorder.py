@@ -72,9 +72,9 @@ class Recorder:
         if self.input is not None or is_real:
             self.reading = self.reading or unknown
 
-    def note_length(self) -> None:
-        """`len` must give a plain number. Most go into a reshape, where they do no harm."""
-        self.reading = self.reading or self.unknown("len()", "it may have become a constant")
+    def note_size(self, what: str) -> None:
+        """For a plain number, as `len` must give. Most go into a shape, where they do no harm."""
+        self.reading = self.reading or self.unknown(what, "it may have become a constant")
 
     def note_branch(self, what: str) -> None:
         if self.input is not None:
@@ -195,8 +195,16 @@ class Recorder:
         if self.function == "__bool__":
             self.note_branch("an if (bool) on a tensor")
         else:
-            what = f".{self.function.strip('_')}()"
-            self.note_reading(what, any(tensor.is_floating_point() for tensor in tensors))
+            self.note_values(tensors)
+
+    def note_values(self, tensors: list[Tensor]) -> None:
+        what = f".{self.function.strip('_')}()"
+        is_real = any(tensor.is_floating_point() for tensor in tensors)
+        values = [value for value in map(self.memory.get, tensors) if value]
+        if is_real or not all(isinstance(value, Unknown) and value.is_callers for value in values):
+            self.note_reading(what, is_real)
+        elif self.input is not None:  # Such as a batch size that is a tensor.
+            self.note_size(what)
 
     def _record(self, func: Any, args: Any, kwargs: Any, result: Any, written: list[Tensor]) -> None:
         name = op_name(func)
