@@ -390,5 +390,30 @@ TEST_P(Mma, GivesAnOrdinaryMatrixProduct) {
 INSTANTIATE_TEST_SUITE_P(Intrinsics, Mma,
                          testing::Values(MmaType::kFloat16, MmaType::kBfloat16, MmaType::kTf32));
 
+__global__ void integer_mma_on_registers(bool signed_a, twin::IntegerMmaRegisters* lanes) {
+  twin::IntegerMmaRegisters& own = lanes[threadIdx.x];
+  if (signed_a) cuda::mma_m16n8k32_int8<true>(own.c, own.a, own.b);
+  if (!signed_a) cuda::mma_m16n8k32_int8<false>(own.c, own.a, own.b);
+}
+
+TEST_F(Intrinsics, IntegerMmaMatchesItsTwin) {
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): runs must repeat.
+  for (const bool signed_a : {false, true}) {
+    std::vector<twin::IntegerMmaRegisters> expected(kLanes);
+    std::vector<twin::IntegerMmaRegisters*> lanes;
+    for (twin::IntegerMmaRegisters& lane : expected) {
+      for (uint32_t& bits : lane.a) bits = random();
+      for (uint32_t& bits : lane.b) bits = random();
+      for (int32_t& sum : lane.c) sum = static_cast<int32_t>(random());
+      lanes.push_back(&lane);
+    }
+    const DeviceArray<twin::IntegerMmaRegisters> registers(expected);
+    run_warp(integer_mma_on_registers, signed_a, registers.data());
+    twin::multiply_accumulate(signed_a, lanes.data());
+    const std::vector<twin::IntegerMmaRegisters> got = registers.read();
+    for (int i = 0; i < 4 * kLanes; ++i) ASSERT_EQ(got[i / 4].c[i % 4], expected[i / 4].c[i % 4]);
+  }
+}
+
 }  // namespace
 }  // namespace skerry::test

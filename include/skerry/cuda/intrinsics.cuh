@@ -191,6 +191,44 @@ __device__ __forceinline__ void mma_m16n8k8_tf32([[maybe_unused]] float (&c)[4],
 #endif
 }
 
+// C (16 x 8) += A (16 x 32) * B (32 x 8), where B is int8 and A is int8 or uint8, with c as above
+// and four values in a register, the first in its low byte:
+//   a[i] = A(g + 8 * (i % 2), 4t + 16 * (i / 2)) and the next three columns,
+//   b[i] = B(4t + 16i, g) and the next three rows.
+// Sums wrap.
+template <bool kSignedA>
+__device__ __forceinline__ void mma_m16n8k32_int8(int32_t (&c)[4], const uint32_t (&a)[4],
+                                                  const uint32_t (&b)[2]) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kSignedA) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+  } else {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+  }
+#else
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (kSignedA) {
+      asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                   : "+r"(c[i % 2 * 2]), "+r"(c[i % 2 * 2 + 1])
+                   : "r"(a[i]), "r"(b[i / 2]));
+    } else {
+      asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                   : "+r"(c[i % 2 * 2]), "+r"(c[i % 2 * 2 + 1])
+                   : "r"(a[i]), "r"(b[i / 2]));
+    }
+  }
+#endif
+}
+
 // Rounds to 10 fraction bits, ties away from zero. The result's low 13 bits mean nothing.
 __device__ __forceinline__ uint32_t float_to_tf32(float value) {
 #if __CUDA_ARCH__ >= 800

@@ -27,6 +27,7 @@ if(SKERRY_HAS_CUDA)
   set(cuda_kernels
     cuda/counts.cu
     cuda/factor.cu
+    cuda/integer_product.cu
     cuda/join.cu
     cuda/max_pool.cu
     cuda/outer_product.cu
@@ -39,7 +40,7 @@ if(SKERRY_HAS_CUDA)
     cuda/row_product.cu
     cuda/tiles.cu)
   skerry_device_sources(${cuda_kernels})
-  target_sources(skerry_conv_objects PRIVATE cuda/plan.cc ${cuda_kernels})
+  target_sources(skerry_conv_objects PRIVATE cuda/packed.cc cuda/plan.cc ${cuda_kernels})
 
   # For the files that can reach `visit_platform`. The CPU kernels keep one set of flags.
   set_property(

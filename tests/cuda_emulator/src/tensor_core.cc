@@ -25,6 +25,13 @@ void combine_mma(void* const* slots) {
   multiply_accumulate(kType, lanes);
 }
 
+template <bool kSignedA>
+void combine_integer_mma(void* const* slots) {
+  IntegerMmaRegisters* lanes[kWarpLanes];
+  gather_whole_warp(slots, lanes);
+  multiply_accumulate(kSignedA, lanes);
+}
+
 struct MatrixLoad {
   const uint16_t* row;
   uint32_t* out;
@@ -56,6 +63,13 @@ void warp_mma(MmaType type, float* c, const uint32_t* a, const uint32_t* b) {
                           : type == MmaType::kBfloat16 ? combine_mma<MmaType::kBfloat16>
                                                        : combine_mma<MmaType::kTf32>;
   warp_collective(kWholeWarp, combine, &registers);
+  std::memcpy(c, registers.c, sizeof(registers.c));
+}
+
+void warp_integer_mma(bool signed_a, int32_t* c, const uint32_t* a, const uint32_t* b) {
+  IntegerMmaRegisters registers{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}, {c[0], c[1], c[2], c[3]}};
+  warp_collective(kWholeWarp, signed_a ? combine_integer_mma<true> : combine_integer_mma<false>,
+                  &registers);
   std::memcpy(c, registers.c, sizeof(registers.c));
 }
 

@@ -56,6 +56,7 @@ Factor rewrite_words(const Context& context, const Source& source) {
 }
 
 Factor rewrite(const Context& context, DType dtype, const Source& source) {
+  if (itemsize(dtype) == 1) return rewrite_words<uint8_t>(context, source);
   if (itemsize(dtype) == 2) return rewrite_words<uint16_t>(context, source);
   if (itemsize(dtype) == 4) return rewrite_words<uint32_t>(context, source);
   return rewrite_words<uint64_t>(context, source);

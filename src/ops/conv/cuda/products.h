@@ -30,4 +30,8 @@ inline const int32_t* rows_or_null(const std::optional<Tensor>& list) {
 void multiply_listed(const Path& path, const Context&, const RowLists&, const RowProduct&);
 void multiply_listed(const Path& path, const Context&, const RowLists&, const OuterProduct&);
 
+/// For a product of codes. `a` has whole chunks.
+void multiply_codes(const Context& context, const TileView& tiles, const MatrixView& a,
+                    const RowProduct& product);
+
 }  // namespace skerry::conv

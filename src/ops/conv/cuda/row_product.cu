@@ -40,28 +40,36 @@ void multiply_tiles(const Path& path, const Context& context, const TileView& ti
                {ceil_div(tiles.target_count, kSlotsPerTile), kSlotsPerTile, job.columns}, job);
 }
 
+bool is_integer(const RowProduct& product) { return product.b.dtype() == DType::kInt8; }
+
+TileView tiles_of(const RowLists& lists, const Factor& a) {
+  return {.sources = a.list,
+          .source_count = lists.count,
+          .targets = rows_or_null(lists.other),
+          .target_count = lists.count};
+}
+
 }  // namespace
 
 void convolve(OnCuda /*on*/, const Context& context, const Plan& plan, Direction direction,
               const RowProduct& product) {
   const Factor a = Factor::of_rows(context, product.a, nullptr, product.a.shape()[0]);
-  multiply_tiles(path_for(product), context, CudaPlan::of(plan).tiles(direction), plan.num_pairs,
-                 a.view, product);
+  const TileView tiles = CudaPlan::of(plan).tiles(direction);
+  if (is_integer(product)) return multiply_codes(context, tiles, a.view, product);
+  multiply_tiles(path_for(product), context, tiles, plan.num_pairs, a.view, product);
 }
 
 void multiply_listed(const Path& path, const Context& context, const RowLists& lists,
                      const RowProduct& product) {
   const Factor a = Factor::of_rows(context, product.a, rows_or_null(lists.a), lists.count);
-  const TileView tiles{.sources = a.list,
-                       .source_count = lists.count,
-                       .targets = rows_or_null(lists.other),
-                       .target_count = lists.count};
-  multiply_tiles(path, context, tiles, lists.count, a.view, product);
+  multiply_tiles(path, context, tiles_of(lists, a), lists.count, a.view, product);
 }
 
 void multiply_listed(OnCuda /*on*/, const Context& context, const RowLists& lists,
                      const RowProduct& product) {
-  multiply_listed(path_for(product), context, lists, product);
+  if (!is_integer(product)) return multiply_listed(path_for(product), context, lists, product);
+  const Factor a = Factor::of_rows(context, product.a, rows_or_null(lists.a), lists.count);
+  multiply_codes(context, tiles_of(lists, a), a.view, product);
 }
 
 }  // namespace skerry::conv

@@ -57,6 +57,7 @@ void commit_async_copies();
 void wait_for_async_copies(int pending_groups);
 
 void warp_mma(MmaType type, float* c, const uint32_t* a, const uint32_t* b);
+void warp_integer_mma(bool signed_a, int32_t* c, const uint32_t* a, const uint32_t* b);
 void warp_load_matrices(uint32_t* out, int count, bool transposed, const void* row);
 
 template <class T>

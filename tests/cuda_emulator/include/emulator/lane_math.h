@@ -115,4 +115,29 @@ inline void multiply_accumulate(MmaType type, MmaRegisters* const* lanes) {
   }
 }
 
+struct IntegerMmaRegisters {
+  uint32_t a[4];
+  uint32_t b[2];
+  int32_t c[4];
+};
+
+inline void multiply_accumulate(bool signed_a, IntegerMmaRegisters* const* lanes) {
+  const auto element = [](uint32_t bits, int k, bool is_signed) {
+    const auto byte = static_cast<uint8_t>(bits >> (8 * (k % 4)));
+    return is_signed && byte > 127 ? byte - 256 : byte;
+  };
+  for (int lane = 0; lane < kWarpLanes; ++lane) {
+    for (int i = 0; i < 4; ++i) {
+      const int column = lane % 4 * 2 + i % 2;
+      int64_t sum = lanes[lane]->c[i];
+      for (int k = 0; k < 32; ++k) {
+        const uint32_t a = lanes[lane / 4 * 4 + k % 16 / 4]->a[i / 2 + k / 16 * 2];
+        const uint32_t b = lanes[column * 4 + k % 16 / 4]->b[k / 16];
+        sum += int64_t{element(a, k, signed_a)} * element(b, k, true);
+      }
+      lanes[lane]->c[i] = static_cast<int32_t>(sum);
+    }
+  }
+}
+
 }  // namespace skerry::emulator

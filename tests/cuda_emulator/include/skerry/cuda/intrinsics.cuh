@@ -69,6 +69,11 @@ inline void mma_m16n8k8_tf32(float (&c)[4], const uint32_t (&a)[4], const uint32
   emulator::warp_mma(emulator::MmaType::kTf32, c, a, b);
 }
 
+template <bool kSignedA>
+void mma_m16n8k32_int8(int32_t (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  emulator::warp_integer_mma(kSignedA, c, a, b);
+}
+
 inline uint32_t floats_to_float16_pair(float first, float second) {
   return emulator::float_to_float16(first) | uint32_t{emulator::float_to_float16(second)} << 16;
 }
