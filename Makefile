@@ -1,4 +1,4 @@
-# make demo [SCAN=file.bin] [ARGS=...]   install what is missing, build, run the LiDAR backbone
+# make demo [SCAN=file.bin] [ARGS=...]   install what is missing, build, label a LiDAR scan
 # make test                              everything below test:, each also a target of its own
 # make test-long, make test-large        a million random calls; arrays past 2^31 elements
 # make test-aarch64|clang|highway        the C++ tests under qemu; with Clang; with Highway 1.4
@@ -42,8 +42,8 @@ dev-packages:
 
 demo: packages
 	@cmake --preset release --log-level=WARNING >/dev/null
-	@cmake --build --preset release --target lidar_backbone
-	@build/release/examples/lidar_backbone $(if $(SCAN),"$(SCAN)") $(ARGS)
+	@cmake --build --preset release --target label_scan
+	@build/release/examples/label_scan $(if $(SCAN),"$(SCAN)") $(ARGS)
 
 test: $(addprefix test-,$(PRESETS) tsan) test-python
 
@@ -81,7 +81,7 @@ package: .venv/installed
 	@cp build/python/python/skerry/_core.pyi python/skerry/
 
 test-python: package configure-release
-	cmake --build --preset release --target skerry lidar_backbone word_vectors
+	cmake --build --preset release --target skerry label_scan lidar_backbone word_vectors
 	$(VENV)/pytest
 
 lint: package $(addprefix configure-,$(PRESETS))

@@ -38,6 +38,17 @@ skerry_add_test(base SOURCES base/half_test.cc)
 skerry_add_test(nn SOURCES examples/backbone_test.cc nn/layers_test.cc nn/weights_test.cc
   LIBRARIES skerry_op_test_support skerry_lidar skerry::nn)
 
+# The integer kernels' loops with the dot instructions emulated, for processors that lack them.
+add_library(skerry_emulated_dots OBJECT nn/emulated_dots.cc)
+target_include_directories(skerry_emulated_dots PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(skerry_emulated_dots PRIVATE skerry_options hwy::hwy)
+target_compile_options(skerry_emulated_dots PRIVATE -ffp-contract=off -fno-sanitize=all)
+
+skerry_add_test(network
+  SOURCES nn/file_test.cc nn/integer_test.cc nn/network_test.cc nn/steps_test.cc
+  LIBRARIES skerry_op_test_support skerry_emulated_dots skerry_json skerry::nn)
+target_include_directories(network_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
 # Sanitizer builds cannot be linked from outside without their flags.
 if(TARGET skerry AND NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT CMAKE_CROSSCOMPILING)
   set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)

@@ -1,6 +1,7 @@
 skerry_require_headers(stb HEADER stb_image_write.h
   URL https://github.com/nothings/stb/archive/5736b15f7ea0ffb08dd38af21067c314d6a3aae9.tar.gz)
 
-add_library(skerry_lidar STATIC birds_eye.cc read_scan.cc simulate_street.cc write_rows.cc)
+add_library(skerry_lidar STATIC
+  backbone_demo.cc birds_eye.cc demo.cc read_scan.cc simulate_street.cc write_rows.cc)
 target_include_directories(skerry_lidar PUBLIC ..)
-target_link_libraries(skerry_lidar PUBLIC skerry_options PRIVATE skerry_stb)
+target_link_libraries(skerry_lidar PUBLIC skerry_options PRIVATE skerry_cli11 skerry_stb)

@@ -52,6 +52,8 @@ std::optional<std::string_view> known_format(std::string_view bytes) {
   for (const auto& [signature, name] : kSignatures) {
     if (bytes.starts_with(signature)) return name;
   }
+  // A PCD file may start with any comment.
+  if (bytes.substr(0, 65536).find("\nFIELDS ") != std::string_view::npos) return "a PCD file";
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
   const auto is_text = [](char c) {
     return (c >= ' ' && c <= '~') || c == '\t' || c == '\n' || c == '\r';
@@ -76,20 +78,24 @@ bool holds_coordinates(const Scan& scan) {
 /// Values a whole row apart are alike, so the true width has the smallest steps.
 std::optional<int64_t> likelier_columns(const Scan& scan) {
   constexpr int64_t kWidest = 8;
-  const int64_t count = std::min<int64_t>(std::ssize(scan.values), 1 << 20) - kWidest;
-  if (count < 1024) return std::nullopt;
+  const int64_t size = std::ssize(scan.values);
   const auto distance = [&](int64_t columns) {
+    const int64_t count = std::min<int64_t>(size, 1 << 20) - columns;
     double sum = 0;
     for (int64_t i = 0; i < count; ++i) {
       const float step = std::abs(scan.values[i + columns] - scan.values[i]);
       if (std::isfinite(step)) sum += step;
     }
-    return sum;
+    return sum / static_cast<double>(count);
   };
+  // Few values are weak evidence: they need a wider margin, and must make whole rows.
+  const bool is_short = size < 1024;
+  const double margin = is_short ? std::max(0.5, 0.95 - 2 / std::sqrt(size)) : 0.9;
   int64_t best = scan.columns;
   for (int64_t columns = 3; columns <= kWidest; ++columns) {
+    if (is_short && (size % columns != 0 || size < 2 * std::max(columns, scan.columns))) continue;
     // By a margin, since twice the true width does about as well as the true width.
-    if (columns % best != 0 && distance(columns) < 0.9 * distance(best)) best = columns;
+    if (columns % best != 0 && distance(columns) < margin * distance(best)) best = columns;
   }
   return best == scan.columns ? std::nullopt : std::optional(best);
 }

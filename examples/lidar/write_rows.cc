@@ -7,6 +7,13 @@
 
 namespace lidar {
 
+void write_bytes(const std::filesystem::path& path, std::span<const std::byte> bytes) {
+  std::ofstream file(path, std::ios::binary);
+  if (!file.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes)).flush()) {
+    throw std::system_error(errno, std::generic_category(), path.string());
+  }
+}
+
 void write_rows(const std::filesystem::path& path, const skerry::Tensor& coords,
                 const skerry::Tensor& features) {
   const std::vector<int32_t> sites = coords.to_vector<int32_t>();
@@ -17,10 +24,7 @@ void write_rows(const std::filesystem::path& path, const skerry::Tensor& coords,
     rows.insert(rows.end(), sites.begin() + 4 * row + 1, sites.begin() + 4 * (row + 1));
     rows.insert(rows.end(), values.begin() + channels * row, values.begin() + channels * (row + 1));
   }
-  std::ofstream file(path, std::ios::binary);
-  if (!file.write(reinterpret_cast<const char*>(rows.data()), std::ssize(rows) * 4).flush()) {
-    throw std::system_error(errno, std::generic_category(), path.string());
-  }
+  write_bytes(path, std::as_bytes(std::span(rows)));
 }
 
 }  // namespace lidar

@@ -1,0 +1,137 @@
+#include <cstring>
+#include <filesystem>
+
+#include "nn/graphs.h"
+#include "support/errors.h"
+#include "support/scratch_file.h"
+
+namespace skerry::testing {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+/// A safetensors file whose header and graph can be changed.
+struct OpenFile {
+  explicit OpenFile(const Bytes& bytes) {
+    int64_t length = 0;
+    std::memcpy(&length, bytes.data(), 8);
+    const auto* text = reinterpret_cast<const char*>(bytes.data()) + 8;
+    header = Json::parse(text, text + length);
+    graph = Json::parse(header["__metadata__"]["graph"].get<std::string>());
+    data.assign(bytes.begin() + 8 + length, bytes.end());
+  }
+
+  Network load(bool with_graph = true) {
+    if (with_graph) header["__metadata__"]["graph"] = graph.dump();
+    const std::string text = header.dump();
+    const int64_t length = std::ssize(text);
+    Bytes bytes(8 + text.size());
+    std::memcpy(bytes.data(), &length, 8);
+    std::memcpy(bytes.data() + 8, text.data(), text.size());
+    bytes.insert(bytes.end(), data.begin(), data.end());
+    return Network::from_bytes({}, bytes);
+  }
+
+  Json header;
+  Json graph;
+  Bytes data;
+};
+
+TEST(NetworkFile, SavesTheWeightsAsGivenAndLoadsTheSameBits) {
+  const GraphWriter g = mixed_graph();
+  const Network network = g.build({});
+  const ScratchFile file;
+  network.save(file.path);
+  const Weights stored = Weights::load(file.path);
+  for (const auto& [name, tensor] : g.tensors) EXPECT_EQ(download(stored.at(name)), download(tensor));
+  const Network loaded = Network::load({}, file.path);
+  EXPECT_EQ(loaded.to_bytes(), network.to_bytes());
+  const NetworkInput input = random_input({}, 50);
+  EXPECT_EQ(download(run({}, loaded, input)[0].features), download(run({}, network, input)[0].features));
+  EXPECT_ERROR(ValueError, "cannot be written", network.save(file.path + "/inside"));
+}
+
+TEST(NetworkFile, DamageIsNamed) {
+  const Bytes bytes = mixed_graph().build({}).to_bytes();
+  const auto expect = [&](const std::string& cause, const std::string& path, const Json& value) {
+    OpenFile file(bytes);
+    (path.starts_with("/__") ? file.header : file.graph)[Json::json_pointer(path)] = value;
+    EXPECT_ERROR(ValueError, cause, file.load());
+  };
+  expect("format version 2, and this Skerry reads version 1", "/__metadata__/format_version", "2");
+  expect("not a Skerry network", "/__metadata__/format", "pt");
+  expect("its precision is 'int4'", "/__metadata__/precision", "int4");
+  expect("its scan settings", "/__metadata__/scan", "{");
+  expect("its op 'eval' is unknown", "/steps/2/op", "eval");
+  expect("in a cycle", "/steps/0/inputs/0", "relu2");
+  expect("the tensor 'other' is missing", "/steps/0/weight", "other");
+  expect("'t3' must have shape [3, 3, 4, out channels]", "/steps/0/weight", "t3");
+  expect("'groups' is unknown here", "/steps/0/groups", 2);
+  expect("the limits are 1 and 65536", "/input/channels", 1 << 20);
+  expect("kernel", "/steps/0/window/kernel/0", 1000001);
+  expect("the limit is 16384", "/steps", std::vector<Json>(kMaxNetworkSteps + 1));
+}
+
+/// Replaces, removes or copies one value somewhere inside.
+void mutate(Json& root, Random& random) {
+  static const Json kValues = Json::parse(
+      R"([0, 1, 2, 3, 7, 8, -1, 0.5, 1e300, 65537, 2147483648, 9223372036854775807, true, null, [], {},
+          "", "input", "relu2", "conv3", "t0", "t1", "conv", "concat", "dense", "quantize", "sum",
+          "inverse", "regular", "transposed", "batch", "axis3", "I8", "F16", [1, 1], [5, 3]])");
+  const auto pick = [&](auto& list) {
+    return std::next(list.begin(), random_int(random, 0, std::ssize(list) - 1));
+  };
+  const Json leaves = root.flatten();
+  Json::json_pointer place(pick(leaves).key());
+  if (random_int(random, 0, 4) == 0 && !place.parent_pointer().empty()) place.pop_back();
+  const int64_t how = random_int(random, 0, 4);
+  if (how == 0) {
+    root = root.patch({{{"op", "remove"}, {"path", place.to_string()}}});
+  } else {
+    root[place] = how == 1 ? *pick(leaves) : *pick(kValues);
+  }
+}
+
+// SKERRY_FUZZ_FILES sets the number, for a long run under the sanitizers.
+TEST(NetworkFile, AFuzzedFileIsRefusedOrRuns) {
+  const char* const wanted = std::getenv("SKERRY_FUZZ_FILES");
+  const int count = wanted != nullptr ? std::stoi(wanted) : 600;
+  const NetworkInput input = random_input({}, 12);
+  const Network real = mixed_graph().build({});
+  const std::array originals{real.to_bytes(), real.quantized({}, std::span(&input, 1), 1).to_bytes()};
+  const std::array opened{OpenFile(originals[0]), OpenFile(originals[1])};
+  const int64_t limit = cpu().pool().memory_limit();
+  cpu().pool().set_memory_limit(int64_t{1} << 28);
+  Random random(1);
+  int loaded = 0;
+  for (int i = 0; i < count; ++i) {
+    OpenFile file = opened[i % 2];
+    Bytes bytes = originals[i % 2];
+    const auto damaged = [&] {
+      if (i % 5 > 0) {
+        mutate(i % 5 == 1 ? file.header : file.graph, random);
+        return file.load(i % 5 > 1);
+      }
+      bytes[random_int(random, 0, std::ssize(bytes) - 1)] = static_cast<std::byte>(random());
+      if (i % 3 == 0) bytes.resize(random_int(random, 0, std::ssize(bytes)));
+      return Network::from_bytes({}, bytes);
+    };
+    std::optional<Network> network;
+    try {
+      network = damaged();
+      ++loaded;
+      EXPECT_FALSE(network->to_string().empty());
+      run({}, *network, input);
+    } catch (const Error& error) {
+      if (network) continue;
+      EXPECT_NE(dynamic_cast<const ValueError*>(&error), nullptr) << error.what();
+      EXPECT_THAT(error.what(), ::testing::StartsWith("Network.from_bytes: "));
+    }
+  }
+  cpu().pool().set_memory_limit(limit);
+  EXPECT_GT(loaded, count / 20);
+  EXPECT_LT(loaded, count / 2);
+}
+
+}  // namespace
+}  // namespace skerry::testing
