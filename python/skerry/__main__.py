@@ -1,8 +1,10 @@
-"""`python -m skerry` prints the version, the devices, the SIMD target and the threads."""
+"""The `skerry` command, which is also `python -m skerry`."""
 
+import argparse
 import sys
 
 import skerry as sk
+from skerry import _run_command
 
 
 def report() -> list[str]:
@@ -20,8 +22,36 @@ def report() -> list[str]:
     return lines
 
 
-if __name__ == "__main__":
+def _inspect(path: str) -> None:
+    network = sk.Network.load(path)
+    print(network)
+    if network.quantization:
+        print(f"\n{network.quantization}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "skerry", description="Without a command: the version, devices, SIMD target and threads."
+    )
+    commands = parser.add_subparsers(dest="command")
+    for name, purpose in (("run", "label the points of scans"), ("inspect", "print a model's graph")):
+        command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        command.add_argument("model", metavar="MODEL", help="a Network's .safetensors file")
+    _run_command.add_arguments(commands.choices["run"])
+    options = parser.parse_args()
     try:
-        print("\n".join(report()))
-    except ValueError as error:  # A bad SKERRY_ variable.
+        if options.command == "run":
+            return _run_command.run(options)
+        if options.command == "inspect":
+            _inspect(options.model)
+        else:
+            print("\n".join(report()))
+    except (ValueError, OSError, MemoryError) as error:
         sys.exit(f"skerry: {error}")
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

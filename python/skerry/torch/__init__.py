@@ -12,6 +12,7 @@ from skerry.torch._embedding import Embedding, EmbeddingBag
 from skerry.torch._export.call import export
 from skerry.torch._hsigmoid import hsigmoid_loss
 from skerry.torch._hsigmoid_module import HSigmoidLoss
+from skerry.torch._network import Network, SparseOutput, export_onnx
 from skerry.torch._optimizers import SGD, Adam, Lamb, RowwiseAdagrad
 from skerry.torch._pattern_ops import sddmm, sparse_softmax, spmm
 from skerry.torch._rows import to_selected_rows, to_sparse_coo
@@ -24,11 +25,14 @@ __all__ = [
     "EmbeddingBag",
     "HSigmoidLoss",
     "Lamb",
+    "Network",
     "RowwiseAdagrad",
+    "SparseOutput",
     "TransformerConv",
     "clip_grad_norm_",
     "dense_to_sparse",
     "export",
+    "export_onnx",
     "hsigmoid_loss",
     "sddmm",
     "sparse_attention",
