@@ -35,6 +35,7 @@ class Bench:
     build: Path
     data: Path
     rounds: int
+    earlier: Path | None = None  # A folder with another release's package.
     rows: list[Row] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # What does not fit the table.
 

@@ -15,7 +15,7 @@ from bench import Bench, set_threads
 from harness import add_data_option
 from report import draw_chart, print_rows
 
-FAMILIES = ("conv", "spconv", "attention", "dense", "rows", "scaling")
+FAMILIES = ("conv", "network", "attention", "dense", "rows", "scaling")
 
 
 def describe_machine(bench: Bench) -> str:
@@ -34,18 +34,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_option(parser)
     parser.add_argument("--build", type=Path, default="build/release", help="the C++ build")
-    parser.add_argument("--only", nargs="+", choices=FAMILIES, default=FAMILIES)
+    parser.add_argument("--only", nargs="+", choices=(*FAMILIES, "spconv"), default=FAMILIES)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chart", type=Path, default="build/performance.png")
+    parser.add_argument("--earlier", type=Path, help="a folder with an earlier skerry package")
     args = parser.parse_args()
     set_threads(args.threads)
-    bench = Bench(args.build.resolve(), args.data, args.rounds)
+    bench = Bench(args.build.resolve(), args.data, args.rounds, args.earlier)
     title = describe_machine(bench)
     for family in args.only:
         print(f"Timing {family}", file=sys.stderr)
         torch.manual_seed(0)
-        importlib.import_module(f"{family}_cpu").run(bench)
+        importlib.import_module(f"{family}_cpu".replace("spconv", "network")).run(bench)
     print_rows(title, bench.rows)
     print("", *(f"- {remark}" for remark in bench.remarks), sep="\n")
     draw_chart(title, bench.rows, args.chart)

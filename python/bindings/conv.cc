@@ -2,6 +2,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
+#include <atomic>
+#include <bit>
+#include <cstring>
 #include <tuple>
 
 #include "base/check.h"
@@ -9,9 +12,11 @@
 #include "bindings/pickle.h"
 #include "bindings/plan.h"
 #include "skerry/gather_gemm_scatter.h"
+#include "skerry/parallel.h"
 #include "skerry/sparse_conv.h"
 #include "skerry/sparse_dense.h"
 #include "skerry/sparse_max_pool.h"
+#include "tensor/operands.h"
 
 namespace skerry::python {
 namespace {
@@ -43,7 +48,40 @@ Tensor call_sparse_conv(const ArrayLike& features, const WeightLike& weight, con
   });
 }
 
+/// A hash of the memory that a tensor on the CPU spans, at the speed of reading it.
+uint64_t fingerprint(const Tensor& tensor) {
+  constexpr int64_t kLanes = 8;
+  constexpr int64_t kStep = kLanes * sizeof(uint64_t);
+  const auto mix = [](uint64_t state, uint64_t word) {
+    return (std::rotl(state, 29) ^ word) * 0x9e3779b97f4a7c15;
+  };
+  const BufferView<const std::byte> bytes = tensor.footprint();
+  std::atomic<uint64_t> total = 0;
+  parallel_for(bytes.size(), 4096 * kStep, [&](int64_t begin, int64_t end) {
+    uint64_t lanes[kLanes] = {};
+    int64_t at = begin;
+    for (; at + kStep <= end; at += kStep) {
+      for (int64_t lane = 0; lane < kLanes; ++lane) {
+        uint64_t word = 0;
+        std::memcpy(&word, bytes.data() + at + lane * sizeof(word), sizeof(word));
+        lanes[lane] = mix(lanes[lane], word);
+      }
+    }
+    uint64_t state = begin;
+    for (; at < end; ++at) state = mix(state, std::to_integer<uint64_t>(bytes.data()[at]));
+    for (const uint64_t lane : lanes) state = mix(state, lane);
+    total += state;
+  });
+  return total;
+}
+
 void bind_packed_weight(nb::module_& module) {
+  module.def("fingerprint", [](const ArrayLike& array) {
+    Call call("fingerprint");
+    const Tensor x = call.array("array", array);
+    Arguments("fingerprint", Context()).check_device("array", x.device());
+    return call.run([&](const Context& /*context*/) { return fingerprint(x); });
+  });
   const auto pack = [](PackedWeight& self, const ArrayLike& weight) {
     Call call("PackedWeight");
     const Tensor w = call.array("weight", weight);

@@ -100,6 +100,7 @@ def test_ply_keeps_its_faces_and_comments(text, order, skerry, net, cloud):
 @pytest.mark.parametrize("encoding", ["ascii", "binary", "binary_compressed"])
 def test_an_organised_pcd_keeps_its_header(encoding, skerry, net, cloud, tmp_path):
     colours = np.arange(len(cloud), dtype=np.uint32).view(np.float32)  # Tiny, as floats.
+    cloud[:, 3] = 0.5  # Or the file would not compress.
     given = pypcd4.PointCloud.from_points([*cloud.T, colours], [*FIELDS, "rgb"], [np.float32] * 5)
     given.metadata = given.metadata.derive(width=100, height=30, viewpoint=(1, 2, 3, 1, 0, 0, 0))
     if encoding == "ascii":

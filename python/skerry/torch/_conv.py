@@ -1,15 +1,22 @@
 """Sparse convolution and pooling."""
 
+import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import skerry as sk
+from skerry._core import fingerprint
 from skerry.torch._bridge import allows_tf32, autocast, check_tensors, placed_like, plain, to_torch
 from skerry.torch._handle import handle_of, plan_of, register_plan, size_of
 
 register_plan(sk.Rulebook, lambda book: book.num_outputs)
+
+# For each storage of weights, and each view of it: its fingerprint, and its packed form.
+_packed: "weakref.WeakKeyDictionary[Any, dict[Any, tuple[int, sk.PackedWeight]]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def sparse_conv(
@@ -31,9 +38,17 @@ def sparse_conv(
 
 
 def infer_conv(
-    features: Tensor, weight: Tensor, book: sk.Rulebook, scale: Tensor, shift: Tensor, relu: bool
+    features: Tensor,
+    weight: Tensor,
+    book: sk.Rulebook,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    relu: bool,
 ) -> Tensor:
-    """`sparse_conv(...) * scale + shift`, and then a ReLU, in one kernel that has no gradient."""
+    """`sparse_conv(...) * scale + shift`, and then a ReLU, in one kernel that has no gradient.
+
+    It is for the CPU, and keeps a packed copy of the weight for as long as that lives.
+    """
     handle = handle_of("sparse_conv", "book", book, sk.Rulebook)
     result: Tensor = _infer_conv(features, weight, handle, scale, shift, relu)
     return result
@@ -63,15 +78,30 @@ def _conv(features: Tensor, weight: Tensor, handle: Tensor, bias: Tensor | None)
         )
 
 
+def _pack(weight: Tensor) -> sk.PackedWeight:
+    """It goes by the values, since PyTorch does not count a change that is made through `.data`."""
+    views = _packed.setdefault(weight.untyped_storage(), {})
+    view = (weight.dtype, weight.storage_offset(), weight.shape, weight.stride())
+    now, known = fingerprint(weight), views.get(view)
+    if known is None or known[0] != now:
+        known = views[view] = now, sk.PackedWeight(weight)
+    return known[1]
+
+
 @torch.library.custom_op("skerry::sparse_conv_inference", mutates_args=())
 def _infer_conv(
-    features: Tensor, weight: Tensor, handle: Tensor, scale: Tensor, shift: Tensor, relu: bool
+    features: Tensor,
+    weight: Tensor,
+    handle: Tensor,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    relu: bool,
 ) -> Tensor:
     with placed_like(features):
         return to_torch(
             sk.sparse_conv(
                 plain(features),
-                plain(weight),
+                _pack(plain(weight)) if weight.is_cpu else plain(weight),
                 plan_of(handle, sk.Rulebook),
                 scale=plain(scale),
                 shift=plain(shift),

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import batch_norm
 from torch.nn.modules import module as all_modules
 
+from skerry.torch._export import hooks
+
 
 class Epilogue(NamedTuple):
     scale: Tensor
@@ -17,17 +19,24 @@ class Epilogue(NamedTuple):
     relu: bool
 
 
+def is_inference(features: Tensor) -> bool:
+    """Whether a convolution may take the path that has no gradient."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        return False
+    return features.is_cpu and hooks.recorder() is None
+
+
 def find_epilogue(
     conv: nn.Module, features: Tensor, channels: int, following: list[nn.Module]
 ) -> Epilogue | None:
     """The work of the first one or two of `following`, if nobody would miss their calls."""
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+    if not is_inference(features):
         return None
     norm = following[0] if following else None
     if type(norm) is not nn.BatchNorm1d or norm.training or _is_watched(conv) or _is_watched(norm):
         return None
     mean, variance = norm.running_mean, norm.running_var
-    if mean is None or mean.shape != (channels,) or not features.is_cpu:
+    if mean is None or mean.shape != (channels,):
         return None
     if features.dtype != mean.dtype or mean.dtype not in (torch.float32, torch.float64):
         return None

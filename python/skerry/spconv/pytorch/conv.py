@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import skerry.torch as skt
 from skerry.spconv._options import refuse
 from skerry.spconv.core import ConvAlgo
-from skerry.spconv.pytorch._epilogue import find_epilogue
+from skerry.spconv.pytorch._epilogue import find_epilogue, is_inference
 from skerry.spconv.pytorch._window import Sizes, Window
 from skerry.spconv.pytorch.core import SparseConvTensor
 from skerry.torch._conv import infer_conv
@@ -96,7 +96,10 @@ class SparseConvolution(Window):
         else:
             book, out = self._pair(input)
             weight = self.weight.movedim(0, -1)
-            out.features = skt.sparse_conv(input.features, weight, book, self.bias)
+            if not self.training and is_inference(input.features):
+                out.features = infer_conv(input.features, weight, book, None, self.bias, False)
+            else:
+                out.features = skt.sparse_conv(input.features, weight, book, self.bias)
         return out if add_input is None else out + add_input
 
     def _check_input(self, x: SparseConvTensor) -> None:
