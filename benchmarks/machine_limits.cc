@@ -62,8 +62,7 @@ double total_rate(const char* target, int threads, Work work) {
 
 /// In float32 operations per second, over a few milliseconds.
 extern "C" SKERRY_API double fma_peak(const char* target, int threads) {
-  return total_rate(target, threads,
-                    [](int64_t) { return simd::run_at_peak(); });
+  return total_rate(target, threads, [](int64_t) { return simd::run_at_peak(); });
 }
 
 /// In bytes per second, over far more memory than the caches hold.

@@ -45,7 +45,9 @@ def loading(bench: Bench, case: Case, network: sk.Network) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.safetensors"
         network.save(path)
-        seconds = in_turn({"load": lambda: sk.Network.load(path), "read": path.read_bytes}, bench.rounds)
+        seconds = in_turn(
+            {"load": lambda: sk.Network.load(path), "read": path.read_bytes}, bench.rounds
+        )
         bench.remarks.append(
             f"Loading {case.title.split(',')[0]} ({path.stat().st_size / 1e6:.1f} MB) takes "
             f"{1e3 * seconds['load']:.1f} ms, {seconds['load'] / seconds['read']:.2f}x a read of its file."
@@ -91,7 +93,9 @@ def beside_earlier(bench: Bench, title: str, own: str, other: str, rounds: int) 
 def run(bench: Bench) -> None:
     for case in (whole_models.second, whole_models.spunet):
         race_model(bench, case(bench.data))
-    beside_earlier(bench, "SpUNet as a Network, against the drop-in", "spunet_network", "spunet_drop_in", 7)
+    beside_earlier(
+        bench, "SpUNet as a Network, against the drop-in", "spunet_network", "spunet_drop_in", 7
+    )
     if bench.earlier:
         for scan, work in (("KITTI", "rulebook"), ("the office", "office_rulebook")):
             beside_earlier(bench, f"A rulebook on {scan} at 0.05 m, against that", work, work, 60)

@@ -54,7 +54,9 @@ class Case:
 def second(data: Path) -> Case:
     name, points = load_points(data, "kitti_000000.bin")
     voxels = sk.voxelize(points, SECOND_VOXEL, SECOND_BOUNDS)
-    return Case(f"SECOND, {name}", Second, as_torch(voxels.features), as_torch(voxels.coords), SECOND_SHAPE)
+    return Case(
+        f"SECOND, {name}", Second, as_torch(voxels.features), as_torch(voxels.coords), SECOND_SHAPE
+    )
 
 
 def spunet(data: Path) -> Case:

@@ -16,7 +16,8 @@ namespace {
 
 skerry::Network load_network(const skerry::Context& context, const lidar::DemoOptions& options) {
   std::optional<skerry::DType> precision;
-  for (const auto dtype : {skerry::DType::kFloat32, skerry::DType::kBFloat16, skerry::DType::kFloat16}) {
+  for (const auto dtype :
+       {skerry::DType::kFloat32, skerry::DType::kBFloat16, skerry::DType::kFloat16}) {
     if (options.precision == skerry::name_of(dtype)) precision = dtype;
   }
   return skerry::Network::load(context, options.model.empty() ? SKERRY_DEMO_MODEL : options.model,
@@ -27,9 +28,11 @@ skerry::Network load_network(const skerry::Context& context, const lidar::DemoOp
 skerry::Tensor points_for(const skerry::Context& context, const skerry::ScanSettings& settings,
                           const lidar::Scan& scan) {
   const std::vector<std::string> columns = settings.columns();
-  if (columns.size() > 4 || (columns.size() == 4 && (columns[3] != "intensity" || scan.columns < 4))) {
+  if (columns.size() > 4 ||
+      (columns.size() == 4 && (columns[3] != "intensity" || scan.columns < 4))) {
     throw std::runtime_error(fmt::format("the model reads {}, and the scan has x, y, z{}",
-                                         fmt::join(columns, ", "), scan.columns > 3 ? ", intensity" : ""));
+                                         fmt::join(columns, ", "),
+                                         scan.columns > 3 ? ", intensity" : ""));
   }
   return skerry::Tensor::from_values(context, scan.values, {scan.size(), scan.columns})
       .slice(1, {.stop = std::ssize(columns)});
@@ -55,7 +58,8 @@ void label_scan(const lidar::DemoOptions& options) {
   const skerry::Voxels voxels = network.voxelize(context, points);
   if (voxels.counts.size() == 0) throw std::runtime_error(options.summary_of(voxels));
   if (options.precision == "int8" && network.precision() != skerry::DType::kInt8) {
-    const std::array<skerry::NetworkInput, 1> samples{{{voxels.features, voxels.coords, voxels.shape}}};
+    const std::array<skerry::NetworkInput, 1> samples{
+        {{voxels.features, voxels.coords, voxels.shape}}};
     network = network.quantized(context, samples);
   }
 
@@ -83,8 +87,8 @@ void run(const lidar::DemoOptions& options) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return lidar::run_demo({"label_scan",
-                          "Labels a LiDAR scan: ground, vehicle, building, vegetation or other.",
-                          /*labels_points=*/true, run},
-                         argc, argv);
+  return lidar::run_demo(
+      {"label_scan", "Labels a LiDAR scan: ground, vehicle, building, vegetation or other.",
+       /*labels_points=*/true, run},
+      argc, argv);
 }

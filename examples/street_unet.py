@@ -35,7 +35,9 @@ class StreetUNet(nn.Module):
         self.down, self.encode, self.up, self.decode = (nn.ModuleList() for _ in range(4))
         for level in range(1, len(widths)):
             fine, coarse, key = widths[level - 1], widths[level], f"down{level}"
-            self.down.append(_unit(spconv.SparseConv3d(fine, coarse, 2, 2, bias=False, indice_key=key)))
+            self.down.append(
+                _unit(spconv.SparseConv3d(fine, coarse, 2, 2, bias=False, indice_key=key))
+            )
             self.encode.append(_block(coarse, coarse, level, 2 if level == len(widths) - 1 else 1))
             self.up.append(_unit(spconv.SparseInverseConv3d(coarse, fine, 2, key, bias=False)))
             self.decode.append(_block(fine, fine, level - 1, 1))

@@ -46,8 +46,8 @@ void print_table(const BackboneResult& result) {
 
 void run_backbone_demo(const DemoOptions& options) {
   const skerry::Context context(skerry::find_device(options.device));
-  const skerry::Voxels voxels =
-      voxelize_scan(context, options.load_scan(), {kBounds, options.max_voxels, options.max_points});
+  const skerry::Voxels voxels = voxelize_scan(context, options.load_scan(),
+                                              {kBounds, options.max_voxels, options.max_points});
   const std::string summary = options.summary_of(voxels);
   if (voxels.counts.size() == 0) {
     throw std::runtime_error(
@@ -56,9 +56,9 @@ void run_backbone_demo(const DemoOptions& options) {
   const int64_t channels = voxels.features.shape()[1];
   const auto layers =
       load_backbone(context,
-                           options.weights.empty() ? random_weights(channels, /*seed=*/1)
-                                                   : skerry::Weights::load(options.weights),
-                           channels);
+                    options.weights.empty() ? random_weights(channels, /*seed=*/1)
+                                            : skerry::Weights::load(options.weights),
+                    channels);
 
   fmt::print("{}\n{}\n\n", summary, options.method_on(context));
 
@@ -71,8 +71,7 @@ void run_backbone_demo(const DemoOptions& options) {
   print_table(fastest);
   if (!options.output.empty())
     write_rows(options.output, fastest.output.coords, fastest.output.features);
-  write_birds_eye(options.picture, voxels.coords, fastest.output.coords,
-                         fastest.output.features);
+  write_birds_eye(options.picture, voxels.coords, fastest.output.coords, fastest.output.features);
   fmt::print("picture: {}\n", options.picture);
 }
 

@@ -108,8 +108,14 @@ void write_classes(const std::filesystem::path& path, const Scan& scan,
   constexpr int kWidth = 1200;
   constexpr int kHeight = 640;
   // Ground, vehicle, building, vegetation and other, and more for a model with more classes.
-  constexpr auto kColours = std::to_array<Colour>({{110, 116, 140}, {60, 170, 255}, {255, 176, 60},
-      {70, 200, 100}, {240, 80, 140}, {170, 120, 255}, {240, 240, 120}, {90, 230, 220}});
+  constexpr auto kColours = std::to_array<Colour>({{110, 116, 140},
+                                                   {60, 170, 255},
+                                                   {255, 176, 60},
+                                                   {70, 200, 100},
+                                                   {240, 80, 140},
+                                                   {170, 120, 255},
+                                                   {240, 240, 120},
+                                                   {90, 230, 220}});
   const auto [middle_x, length] = extent_of(scan, 0);
   const auto [middle_y, breadth] = extent_of(scan, 1);
   const float scale = 0.95F * std::min(kWidth / length, kHeight / breadth);
@@ -119,7 +125,8 @@ void write_classes(const std::filesystem::path& path, const Scan& scan,
     const float* xyz = &scan.values[point * scan.columns];
     const float x = kWidth / 2.0F + (xyz[0] - middle_x) * scale;
     const float y = kHeight / 2.0F - (xyz[1] - middle_y) * scale;
-    if (labels[point] == skerry::kUnlabelled || !(x >= 0 && x < kWidth - 1 && y >= 0 && y < kHeight - 1))
+    if (labels[point] == skerry::kUnlabelled ||
+        !(x >= 0 && x < kWidth - 1 && y >= 0 && y < kHeight - 1))
       continue;
     for (const int corner : {0, 1, kWidth, kWidth + 1}) {
       const int pixel = static_cast<int>(y) * kWidth + static_cast<int>(x) + corner;

@@ -47,7 +47,8 @@ int run_demo(const Demo& demo, int argc, char** argv) {
       ->capture_default_str();
   if (demo.labels_points) {
     app.add_option("--labels", options.labels, "Where a byte for each point's class goes");
-    app.add_option("--model", options.model, "A Network with scan settings, in place of the demo's");
+    app.add_option("--model", options.model,
+                   "A Network with scan settings, in place of the demo's");
     app.add_option("--precision", options.precision, "int8 is calibrated on the scan itself")
         ->check(CLI::IsMember({"float32", "bfloat16", "float16", "int8"}));
   }

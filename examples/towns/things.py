@@ -11,9 +11,7 @@ Rng = np.random.Generator
 
 def _wheels(length: float, width: float, size: float) -> list[Solid]:
     return [
-        Solid(
-            VEHICLE, (x * length, y * width, size / 2), (size, 0.22, size), rounding=(1, 1000, 1)
-        )
+        Solid(VEHICLE, (x * length, y * width, size / 2), (size, 0.22, size), rounding=(1, 1000, 1))
         for x in (-0.31, 0.31)
         for y in (-0.44, 0.44)
     ]

@@ -132,7 +132,7 @@ struct SKERRY_API Quantization {
   double error = 0;  ///< The largest among the network's outputs.
 };
 
-inline constexpr double kDefaultErrorBudget = 0.05;
+inline constexpr double kDefaultErrorBudget = 0.1;
 
 /// Immutable and cheap to copy; any thread and any stream of its device may run it.
 ///
@@ -161,8 +161,9 @@ class SKERRY_API Network {
   std::vector<std::byte> to_bytes() const;
 
   /// `features` is [sites, in_channels()], of any real dtype, and `coords` is int32 or int64
-  /// [sites, 1 + axes]. By default `shape` is `shape()`, and `batch_size` is the largest batch index
-  /// plus one. The outputs have `dtype()`, and share no memory with the input or with later runs.
+  /// [sites, 1 + axes]. By default `shape` is `shape()`, and `batch_size` is the largest batch
+  /// index plus one. The outputs have `dtype()`, and share no memory with the input or with later
+  /// runs.
   NetworkOutputs operator()(const Context& context, const Tensor& features, const Tensor& coords,
                             const std::optional<Dims>& shape = {},
                             std::optional<int64_t> batch_size = {}) const;

@@ -34,7 +34,9 @@ Tensor call_sparse_conv(const ArrayLike& features, const WeightLike& weight, con
   Call call("sparse_conv");
   const Tensor x = call.array("features", features);
   const PackedWeight* packed = nullptr;
-  const Tensor w = nb::try_cast(weight, packed) && packed != nullptr ? Tensor() : call.array("weight", nb::handle(weight));
+  const Tensor w = nb::try_cast(weight, packed) && packed != nullptr
+                       ? Tensor()
+                       : call.array("weight", nb::handle(weight));
   const SparseConvOptions options{call.array("bias", bias),
                                   call.array("scale", scale),
                                   call.array("shift", shift),
@@ -85,16 +87,18 @@ void bind_packed_weight(nb::module_& module) {
   const auto pack = [](PackedWeight& self, const ArrayLike& weight) {
     Call call("PackedWeight");
     const Tensor w = call.array("weight", weight);
-    new (&self) PackedWeight(call.run([&](const Context& context) { return PackedWeight(context, w); }));
+    new (&self)
+        PackedWeight(call.run([&](const Context& context) { return PackedWeight(context, w); }));
   };
   const auto unpack = [](const PackedWeight& self) {
     const Context context = current_context(self.device());
     const ReleaseGil release;
     return self.unpack(context);
   };
-  plan_class<PackedWeight>(module, "PackedWeight",
-                           "A copy of a weight in the layout that its device's kernels read.\n\n"
-                           "`sparse_conv` takes it for `weight`, and then does not pack on each call.")
+  plan_class<PackedWeight>(
+      module, "PackedWeight",
+      "A copy of a weight in the layout that its device's kernels read.\n\n"
+      "`sparse_conv` takes it for `weight`, and then does not pack on each call.")
       .def("__init__", pack, "weight"_a)
       .def("unpack", unpack, "A new tensor with the weight's values.")
       .def_prop_ro("shape", [](const PackedWeight& self) { return as_tuple(self.shape()); })

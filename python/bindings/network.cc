@@ -53,7 +53,8 @@ NetworkInput input_of(Call& call, nb::handle features, nb::handle coords, const 
           shape ? std::optional(call.integers("shape", *shape)) : std::nullopt, batch_size};
 }
 
-nb::typed<nb::dict, nb::str, nb::any> call_network(const Network& network, const ArrayLike& features,
+nb::typed<nb::dict, nb::str, nb::any> call_network(const Network& network,
+                                                   const ArrayLike& features,
                                                    const ArrayLike& coords, const MaybeShape& shape,
                                                    std::optional<int64_t> batch_size) {
   Call call("Network");
@@ -64,7 +65,8 @@ nb::typed<nb::dict, nb::str, nb::any> call_network(const Network& network, const
   nb::dict result;
   for (NetworkOutput& output : outputs) {
     const nb::object name = nb::cast(output.name);
-    result[name] = output.coords ? nb::cast(std::move(output)) : nb::cast(std::move(output.features));
+    result[name] =
+        output.coords ? nb::cast(std::move(output)) : nb::cast(std::move(output.features));
   }
   return result;
 }
@@ -80,9 +82,9 @@ Network call_quantized(const Network& network,
     if (!is_list || nb::len(sample) < 2 || nb::len(sample) > 3)
       fail<TypeError>(kOp, "samples[{}] must be a tuple (features, coords, shape)", inputs.size());
     const bool has_shape = nb::len(sample) == 3 && !sample[2].is_none();
-    inputs.push_back(input_of(call, sample[0], sample[1],
-                              has_shape ? MaybeShape(nb::borrow<Integers>(sample[2])) : std::nullopt,
-                              {}));
+    inputs.push_back(
+        input_of(call, sample[0], sample[1],
+                 has_shape ? MaybeShape(nb::borrow<Integers>(sample[2])) : std::nullopt, {}));
   }
   const Context context = current_context(network.device());
   const ReleaseGil release;
@@ -132,7 +134,8 @@ void bind_making(nb::class_<Network>& type) {
           "from_bytes",
           [](const nb::bytes& data, const MaybeDevice& device,
              const std::optional<DTypeLike>& precision) {
-            return from_bytes(data, context_on(device), precision_of("Network.from_bytes", precision));
+            return from_bytes(data, context_on(device),
+                              precision_of("Network.from_bytes", precision));
           },
           "data"_a, "device"_a = nb::none(), "precision"_a = nb::none(),
           "`load`, from the contents of a file.")
@@ -208,12 +211,13 @@ void bind_properties(nb::class_<Network>& type) {
           "outputs",
           [](const Network& self, const MaybeShape& shape, std::optional<int64_t> batch_size) {
             const Call call("Network.outputs");
-            return self.outputs(shape ? std::optional(call.integers("shape", *shape)) : std::nullopt,
-                                batch_size);
+            return self.outputs(
+                shape ? std::optional(call.integers("shape", *shape)) : std::nullopt, batch_size);
           },
           "shape"_a = nb::none(), "batch_size"_a = nb::none(),
           "What is known of the outputs before a run.")
-      .def_prop_ro("scan", [](const Network& self) { return self.scan(); }, "What `with_scan` set.")
+      .def_prop_ro(
+          "scan", [](const Network& self) { return self.scan(); }, "What `with_scan` set.")
       .def_prop_ro("quantization", &Network::quantization, "What `quantized` measured.")
       .def_prop_ro(
           "reach", [](const Network& self) { return as_tuple(self.reach()); },
@@ -241,8 +245,9 @@ void bind_properties(nb::class_<Network>& type) {
 
 void bind_network(nb::module_& module) {
   bind_network_records(module);
-  auto type = plan_class<Network>(module, "Network",
-                                  R"(A trained graph of sparse and row-wise layers, with its weights.
+  auto type =
+      plan_class<Network>(module, "Network",
+                          R"(A trained graph of sparse and row-wise layers, with its weights.
 
 `skerry.torch.export` makes one. It never changes, and any number of threads may call it. `str` gives
 the graph as a table.)");

@@ -54,15 +54,17 @@ void bind_scan(nb::module_& module) {
                    [](const ScanSettings& self) { return std::tuple_cat(self.voxel_size); })
       .def_prop_ro("bounds",
                    [](const ScanSettings& self) {
-                     return self.bounds ? std::optional(std::tuple_cat(*self.bounds)) : std::nullopt;
+                     return self.bounds ? std::optional(std::tuple_cat(*self.bounds))
+                                        : std::nullopt;
                    })
       .def_ro("fields", &ScanSettings::fields)
       .def_ro("axes", &ScanSettings::axes)
       .def_ro("max_points_per_voxel", &ScanSettings::max_points_per_voxel)
       .def_ro("classes", &ScanSettings::classes)
       .def_ro("output", &ScanSettings::output)
-      .def_prop_ro("columns", &ScanSettings::columns,
-                   "What `Network.label` takes: x, y, z, and the other fields that a scan supplies.");
+      .def_prop_ro(
+          "columns", &ScanSettings::columns,
+          "What `Network.label` takes: x, y, z, and the other fields that a scan supplies.");
 }
 
 void bind_reports(nb::module_& module) {
@@ -76,7 +78,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("flops", &StepProfile::flops)
       .def_ro("seconds", &StepProfile::seconds);
   nb::class_<NetworkProfile>(module, "NetworkProfile", "One timed run. It prints as a table.")
-      .def_ro("steps", &NetworkProfile::steps, "Ordering the sites and each rulebook are steps too.")
+      .def_ro("steps", &NetworkProfile::steps,
+              "Ordering the sites and each rulebook are steps too.")
       .def_ro("peak_flops", &NetworkProfile::peak_flops, "Per second, in float32, as measured.")
       .def_prop_ro("flops", &NetworkProfile::flops)
       .def_prop_ro("seconds", &NetworkProfile::seconds)

@@ -34,7 +34,10 @@ def main() -> int:
         "skerry", description="Without a command: the version, devices, SIMD target and threads."
     )
     commands = parser.add_subparsers(dest="command")
-    for name, purpose in (("run", "label the points of scans"), ("inspect", "print a model's graph")):
+    for name, purpose in (
+        ("run", "label the points of scans"),
+        ("inspect", "print a model's graph"),
+    ):
         command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
         command.add_argument("model", metavar="MODEL", help="a Network's .safetensors file")
     _run_command.add_arguments(commands.choices["run"])

@@ -49,7 +49,12 @@ def to_model(
     """
     from onnx import TensorProto, helper
 
-    real = {sk.float32: "FLOAT", sk.float64: "DOUBLE", sk.float16: "FLOAT16", sk.bfloat16: "BFLOAT16"}
+    real = {
+        sk.float32: "FLOAT",
+        sk.float64: "DOUBLE",
+        sk.float16: "FLOAT16",
+        sk.bfloat16: "BFLOAT16",
+    }
     dtype, index = getattr(TensorProto, real[network.dtype]), TensorProto.INT32
     describe, axes = helper.make_tensor_value_info, len(network.shape)
     inputs = [
@@ -66,11 +71,15 @@ def to_model(
         else:
             # Tensors of a graph share one set of names.
             is_taken = output.name in ("network", "features", "coords", "shape", "batch_size")
-            outputs.append(describe(f"output.{output.name}" if is_taken else output.name, dtype, sizes))
+            outputs.append(
+                describe(f"output.{output.name}" if is_taken else output.name, dtype, sizes)
+            )
     file = network.to_bytes()
     constants = [
         helper.make_tensor("network", TensorProto.UINT8, [len(file)], file, raw=True),
-        helper.make_tensor("batch_size", TensorProto.INT64, [], [-1 if batch_size is None else batch_size]),
+        helper.make_tensor(
+            "batch_size", TensorProto.INT64, [], [-1 if batch_size is None else batch_size]
+        ),
     ]
     if shape_as_input:
         inputs.append(describe("shape", TensorProto.INT64, [axes]))

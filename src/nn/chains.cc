@@ -16,7 +16,8 @@ class Finder {
     for (const GraphOutput& output : graph.outputs) readers_[output.step] += 2;
     for (int step = size(); step-- > 0;) {
       if (readers_[step] == 0) continue;
-      for (const int input : steps_[step].inputs) reader_[input] = ++readers_[input] == 1 ? step : -1;
+      for (const int input : steps_[step].inputs)
+        reader_[input] = ++readers_[input] == 1 ? step : -1;
     }
     for (int step = 0; step < size(); ++step)
       is_free_.push_back(readers_[step] > 0 && !steps_[step].is_dense());
@@ -58,7 +59,8 @@ class Finder {
   }
 
   int take(Chain& chain, Op op, Function function = Function::kIdentity) {
-    return take_if(chain, [&](const Step& next) { return next.op == op && next.function == function; });
+    return take_if(chain,
+                   [&](const Step& next) { return next.op == op && next.function == function; });
   }
 
   void take_affines(Chain& chain, Run& run) {

@@ -20,7 +20,8 @@ constexpr std::string_view kFormatName = "skerry-network";
 
 const std::string& metadata_at(const Safetensors& file, const std::string& key) {
   const auto found = file.metadata().find(key);
-  if (found == file.metadata().end()) fail(file.name(), "is damaged: its metadata has no '{}'", key);
+  if (found == file.metadata().end())
+    fail(file.name(), "is damaged: its metadata has no '{}'", key);
   return found->second;
 }
 
@@ -85,12 +86,12 @@ std::string scan_json(const ScanSettings& scan) {
 /// Everything is checked before a weight is read.
 auto read_network(const Context& context, const Safetensors& file, std::optional<DType> precision) {
   check_format(file);
-  const nn::TensorSource source{
-      file.name(),
-      [&](const std::string& name) {
-        return nn::TensorInfo{file.at(name).dtype.value(), file.at(name).shape};
-      },
-      [&](const std::string& name) { return file.read(name); }};
+  const nn::TensorSource source{file.name(),
+                                [&](const std::string& name) {
+                                  return nn::TensorInfo{file.at(name).dtype.value(),
+                                                        file.at(name).shape};
+                                },
+                                [&](const std::string& name) { return file.read(name); }};
   const std::string& json = metadata_at(file, "graph");
   const DType stored = stored_precision(file);
   nn::Graph graph = nn::parse_graph(json, source);

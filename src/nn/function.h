@@ -40,7 +40,9 @@ enum class Function : uint8_t {
   kMinimum,
 };
 
-SKERRY_HOST_DEVICE constexpr bool is_binary(Function function) { return function >= Function::kAdd; }
+SKERRY_HOST_DEVICE constexpr bool is_binary(Function function) {
+  return function >= Function::kAdd;
+}
 
 /// Calls `visit.operator()<function>()`.
 template <int kFirst = 0, class Visit>
@@ -90,7 +92,8 @@ SKERRY_HOST_DEVICE inline float expm1(float x) {
 SKERRY_HOST_DEVICE inline float normal_cdf(float x) {
   const float t = 1 / (1 + 0.231641888F * std::abs(x));
   const float series =
-      0.127414796F + t * (-0.142248368F + t * (0.710706871F + t * (-0.726576014F + t * 0.530702715F)));
+      0.127414796F +
+      t * (-0.142248368F + t * (0.710706871F + t * (-0.726576014F + t * 0.530702715F)));
   const float tail = t * series * exp(-0.5F * x * x);
   return x < 0 ? tail : 1 - tail;
 }

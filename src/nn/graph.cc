@@ -76,8 +76,9 @@ int64_t reach_along(const Graph& graph, int axis) {
   for (int set = 1; set < std::ssize(existence); ++set) {
     const SiteSet& sites = graph.site_sets[set];
     for (const int source : sites.sources) {
-      existence[set].include(sites.is_union() ? existence[source]
-                                              : across(existence[source], sites.window, source, set));
+      existence[set].include(sites.is_union()
+                                 ? existence[source]
+                                 : across(existence[source], sites.window, source, set));
     }
   }
   std::vector<Span> spans;

@@ -97,7 +97,7 @@ struct Step {
   int64_t group = 0;
   Dims indices = {};  ///< The chosen columns, or the order of a dense tensor's axes.
   bool channels_first = true;
-  bool is_integer = false;  ///< Of a product whose weight is int8.
+  bool is_integer = false;           ///< Of a product whose weight is int8.
   std::optional<double> error = {};  ///< As in `LayerError`.
 
   // What it gives.

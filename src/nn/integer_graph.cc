@@ -128,8 +128,13 @@ void IntegerGraph::add_twin(int product) {
   std::vector<float> scales(columns, 0x1p-100F);
   for (int64_t row = 0; row < rows; ++row) {
     const float factor = input.scales[row % std::ssize(input.scales)];
-    for (int64_t c = 0; c < columns; ++c)
-      scales[c] = std::max(scales[c], std::abs(values[row * columns + c] *= factor) / 127);
+    // Small pairs cost a fraction of a bit, and make x86 without VNNI a third faster.
+    const bool ends_pair = row % std::ssize(input.scales) % 2 == 1;
+    for (int64_t c = 0; c < columns; ++c) {
+      const float value = values[row * columns + c] *= factor;
+      const float pair = ends_pair ? value + values[(row - 1) * columns + c] : 0;
+      scales[c] = std::max({scales[c], std::abs(value) / 127, std::abs(pair) / 127});
+    }
   }
   const Tensor codes = Tensor::empty(Context(), real.shape(), DType::kInt8);
   int8_t* const to = codes.mutable_data<int8_t>();
@@ -152,7 +157,8 @@ Json IntegerGraph::with(const std::set<int>& chosen) const {
   std::vector<bool> stays_real(count);
   for (const GraphOutput& output : graph_.outputs) stays_real[output.step] = true;
   const auto is_replaced = [&](int number) {
-    return coded.contains(number) && codes_.at(number).step["op"] == "concat" && !stays_real[number];
+    return coded.contains(number) && codes_.at(number).step["op"] == "concat" &&
+           !stays_real[number];
   };
   for (int number = count; number-- > 1;) {
     const Step& step = graph_.steps[number];

@@ -38,7 +38,8 @@ void Levels::find_sites(int set) {
   const SiteSet& sites = graph_.site_sets[set];
   const conv::Side& first = sides_[sites.sources[0]];
   if (!sites.is_union()) {
-    sides_[set] = conv::reached_side(kOp, context_, geometry_of(kOp, sites.window, first.shape), first);
+    sides_[set] =
+        conv::reached_side(kOp, context_, geometry_of(kOp, sites.window, first.shape), first);
     return;
   }
   int64_t count = 0;

@@ -46,18 +46,20 @@ Model::Model(const Context& context, std::string json, Graph parsed, const Tenso
 }
 
 std::shared_ptr<const Model> make_model(const Context& context, std::string json, Graph graph,
-                                        const TensorSource& source, std::optional<DType> precision) {
+                                        const TensorSource& source,
+                                        std::optional<DType> precision) {
   return std::make_shared<Model>(conv::building_context(context), std::move(json), std::move(graph),
                                  source, precision);
 }
 
 std::shared_ptr<const Model> make_model(const Context& context, std::string json,
                                         const Weights& weights) {
-  const TensorSource source{weights.source(),
-                            [&](const std::string& name) {
-                              return TensorInfo{weights.at(name).dtype(), weights.at(name).shape()};
-                            },
-                            [&](const std::string& name) { return weights.at(name).to(Context()); }};
+  const TensorSource source{
+      weights.source(),
+      [&](const std::string& name) {
+        return TensorInfo{weights.at(name).dtype(), weights.at(name).shape()};
+      },
+      [&](const std::string& name) { return weights.at(name).to(Context()); }};
   Graph graph = parse_graph(json, source);
   return make_model(context, std::move(json), std::move(graph), source, {});
 }

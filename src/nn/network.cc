@@ -20,7 +20,8 @@ const NetworkOutput& NetworkOutputs::operator[](std::string_view name) const {
 Network::Network(std::shared_ptr<const nn::Model> model, std::optional<ScanSettings> scan)
     : model_(std::move(model)), scan_(std::move(scan)) {}
 
-Network Network::from_graph(const Context& context, std::string_view graph, const Weights& weights) {
+Network Network::from_graph(const Context& context, std::string_view graph,
+                            const Weights& weights) {
   return {nn::make_model(context, std::string(graph), weights), {}};
 }
 
@@ -30,9 +31,9 @@ NetworkOutputs Network::operator()(const Context& context, const Tensor& feature
   return nn::run(context, model_, {features, coords, shape, batch_size});
 }
 
-NetworkProfile Network::profile(const Context& context, const Tensor& features, const Tensor& coords,
-                                const std::optional<Dims>& shape, std::optional<int64_t> batch_size,
-                                int runs) const {
+NetworkProfile Network::profile(const Context& context, const Tensor& features,
+                                const Tensor& coords, const std::optional<Dims>& shape,
+                                std::optional<int64_t> batch_size, int runs) const {
   if (runs < 1) fail("Network.profile", "runs must be at least 1, got {}", runs);
   const NetworkInput input{features, coords, shape, batch_size};
   nn::run(context, model_, input);

@@ -19,10 +19,10 @@ using Names = std::string_view;
 
 // In the order of their enums.
 constexpr auto kFunctions = std::to_array<Names>(
-    {"identity", "relu", "leaky_relu", "clamp",    "elu",       "gelu",    "gelu_tanh",
-     "silu",     "mish", "sigmoid",    "tanh",     "softplus",  "hardswish", "abs",
-     "exp",      "log",  "sqrt",       "reciprocal", "pow",     "add",     "subtract",
-     "multiply", "divide", "maximum",  "minimum"});
+    {"identity", "relu",   "leaky_relu", "clamp",      "elu",      "gelu",      "gelu_tanh",
+     "silu",     "mish",   "sigmoid",    "tanh",       "softplus", "hardswish", "abs",
+     "exp",      "log",    "sqrt",       "reciprocal", "pow",      "add",       "subtract",
+     "multiply", "divide", "maximum",    "minimum"});
 constexpr auto kGrouped =
     std::to_array<Names>({"sum", "max", "min", "norm", "softmax", "log_softmax", "layer_norm"});
 constexpr auto kWindows = std::to_array<Names>({"submanifold", "regular", "transposed", "inverse"});
@@ -40,7 +40,8 @@ constexpr auto kOps = std::to_array<std::pair<Names, Op>>({{"conv", Op::kConv},
                                                            {"permute", Op::kPermute}});
 static_assert(kFunctions.size() == static_cast<size_t>(Function::kMinimum) + 1);
 
-// Of all steps together. They bound the memory and the time that a small file can make loading take.
+// Of all steps together. They bound the memory and the time that a small file can make loading
+// take.
 constexpr int64_t kMaxTotalInputs = 2 * kMaxNetworkSteps;
 constexpr int64_t kMaxTotalChannels = int64_t{1} << 24;
 
@@ -96,7 +97,8 @@ class Parser {
     }
     total_channels_ += step.channels;
     if (total_channels_ > kMaxTotalChannels)
-      fail(fields.where, "the steps so far pass the limit of {} channels in all", kMaxTotalChannels);
+      fail(fields.where, "the steps so far pass the limit of {} channels in all",
+           kMaxTotalChannels);
     total_inputs_ += std::ssize(step.inputs);
     if (total_inputs_ > kMaxTotalInputs)
       fail(fields.where, "the steps so far pass the limit of {} inputs in all", kMaxTotalInputs);
@@ -116,7 +118,8 @@ class Parser {
 
   static void name_op(JsonFields& fields, Step& step) {
     step.op_name = fields.text("op");
-    if (const auto* found = std::ranges::find(kFunctions, step.op_name); found != kFunctions.end()) {
+    if (const auto* found = std::ranges::find(kFunctions, step.op_name);
+        found != kFunctions.end()) {
       step.op = Op::kFunction;
       step.function = static_cast<Function>(found - kFunctions.begin());
     } else if (found = std::ranges::find(kGrouped, step.op_name); found != kGrouped.end()) {
@@ -130,7 +133,8 @@ class Parser {
   }
 
   void link_inputs(JsonFields& fields, Step& step) const {
-    for (const std::string& name : fields.texts("inputs")) step.inputs.push_back(find(fields, name));
+    for (const std::string& name : fields.texts("inputs"))
+      step.inputs.push_back(find(fields, name));
     const bool takes_any = step.op == Op::kConcat || step.op == Op::kSparseAdd;
     const size_t count = is_binary(step.function) ? 2 : 1;
     if (step.inputs.empty() || (!takes_any && step.inputs.size() != count))

@@ -42,7 +42,8 @@ double measure_peak(const Context& context) {
   const DeviceDescription& gpu = context.device().description();
   Buffer<float> results(context, int64_t{gpu.cores} * gpu.max_threads_per_core);
   Timer timer(context.stream());
-  for_range(context.stream(), {results.size(), "peak"}, MultiplyAndAdd{kSteps, 0.5F}, results.view());
+  for_range(context.stream(), {results.size(), "peak"}, MultiplyAndAdd{kSteps, 0.5F},
+            results.view());
   timer.stop();
   return 2.0 * MultiplyAndAdd::kChains * kSteps * static_cast<double>(results.size()) /
          timer.seconds();

@@ -106,7 +106,8 @@ class Calibration {
         fail(kOp, "'{}' has a value that is not finite", step.weight);
       products_.push_back(chain.steps[0]);
       chains_.push_back({chain.steps[0]});
-      chains_.back().insert(chains_.back().end(), chain.run.affines.begin(), chain.run.affines.end());
+      chains_.back().insert(chains_.back().end(), chain.run.affines.begin(),
+                            chain.run.affines.end());
     }
   }
 
@@ -114,7 +115,8 @@ class Calibration {
     const std::vector<int> steps = steps_to_measure(graph_, products_);
     Ranges ranges;
     for (size_t first = 0; first < steps.size(); first += kStepsAtOnce) {
-      const auto some = std::span(steps).subspan(first, std::min(kStepsAtOnce, steps.size() - first));
+      const auto some =
+          std::span(steps).subspan(first, std::min(kStepsAtOnce, steps.size() - first));
       Json graph = parse_json(model_->graph_json);
       graph["outputs"] = Json::array();
       for (const int step : some) {
@@ -164,7 +166,8 @@ class Calibration {
   }
 
   /// With the first `kept` products real.
-  std::shared_ptr<const Model> build(const IntegerGraph& rewriter, int64_t kept, double error) const {
+  std::shared_ptr<const Model> build(const IntegerGraph& rewriter, int64_t kept,
+                                     double error) const {
     Json graph = rewriter.with({products_.begin() + kept, products_.end()});
     std::map<Json, double> by_name;
     for (const auto& [step, own] : errors_) by_name[graph_.steps[step].name] = own;
@@ -179,7 +182,8 @@ class Calibration {
     std::vector<Distance> distances(graph_.outputs.size());
     for (size_t sample = 0; sample < samples_.size(); ++sample) {
       const std::vector<Tensor> outputs = outputs_of(model, samples_[sample]);
-      for (size_t i = 0; i < outputs.size(); ++i) distances[i].add(expected_[sample][i], outputs[i]);
+      for (size_t i = 0; i < outputs.size(); ++i)
+        distances[i].add(expected_[sample][i], outputs[i]);
     }
     return std::ranges::max(distances, {}, &Distance::value).value();
   }

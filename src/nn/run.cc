@@ -41,8 +41,8 @@ MapJob<Sum> job_of(const Stages& stages, const RowsView& x, const RowsView& y, c
 
 class Runner {
  public:
-  Runner(const Context& caller, const Context& scratch, const Model& model, const NetworkInput& input,
-         std::vector<StepProfile>* profile)
+  Runner(const Context& caller, const Context& scratch, const Model& model,
+         const NetworkInput& input, std::vector<StepProfile>* profile)
       : caller_(caller),
         scratch_(scratch),
         graph_(model.graph),
@@ -50,7 +50,8 @@ class Runner {
         input_(input),
         profile_(profile),
         started_(now()),
-        levels_(scratch, graph_, input.coords, input.shape.value_or(graph_.shape), input.batch_size),
+        levels_(scratch, graph_, input.coords, input.shape.value_or(graph_.shape),
+                input.batch_size),
         plans_(program_.rules.size()) {}
 
   NetworkOutputs run() {
@@ -118,8 +119,8 @@ class Runner {
   const conv::Plan& plan_for(int number, const std::string& name) {
     if (plans_[number] != nullptr) return *plans_[number];
     const Rule& rule = program_.rules[number];
-    plans_[number] = rule.undoes >= 0 ? plan_for(rule.undoes, name).inverse(scratch_)
-                                      : levels_.find_pairs(rule);
+    plans_[number] =
+        rule.undoes >= 0 ? plan_for(rule.undoes, name).inverse(scratch_) : levels_.find_pairs(rule);
     note({.name = name,
           .op = "find pairs",
           .sites = levels_.rows(rule.to),
@@ -132,20 +133,21 @@ class Runner {
     const Step& step = graph_.steps[instruction.step];
     const Tensor out = features(instruction.out);
     if (out.size() == 0) return;
-    const conv::Plan* plan = instruction.rule >= 0 ? &plan_for(instruction.rule, step.name) : nullptr;
+    const conv::Plan* plan =
+        instruction.rule >= 0 ? &plan_for(instruction.rule, step.name) : nullptr;
     std::vector<Tensor> inputs;
-    if (instruction.kind == Kind::kInput) inputs.push_back(with_dense_rows(scratch_, input_.features));
+    if (instruction.kind == Kind::kInput)
+      inputs.push_back(with_dense_rows(scratch_, input_.features));
     for (const int slot : instruction.inputs) inputs.push_back(features(slot));
     {
-      const TensorOperation operation(scratch_.stream(), step.name, {&inputs.front(), &inputs.back()},
-                                      {&out});
-      visit_dtype<float, double>(program_.sum_dtype, [&]<class Sum>() {
-        queue<Sum>(instruction, plan, inputs, out);
-      });
+      const TensorOperation operation(scratch_.stream(), step.name,
+                                      {&inputs.front(), &inputs.back()}, {&out});
+      visit_dtype<float, double>(program_.sum_dtype,
+                                 [&]<class Sum>() { queue<Sum>(instruction, plan, inputs, out); });
     }
     if (profile_ != nullptr) {
-      StepProfile line{step.name, instruction.op, inputs[0].shape()[1], out.shape()[1],
-                       out.shape()[0], plan != nullptr ? plan->num_pairs : 0};
+      StepProfile line{step.name,      instruction.op, inputs[0].shape()[1],
+                       out.shape()[1], out.shape()[0], plan != nullptr ? plan->num_pairs : 0};
       if (instruction.kind == Kind::kProduct) {
         line.flops = 2.0 * static_cast<double>(plan != nullptr ? line.pairs : line.sites) *
                      static_cast<double>(line.in_channels * line.out_channels);

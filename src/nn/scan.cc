@@ -186,12 +186,14 @@ class Voxelizer {
       const auto step = static_cast<double>(stride[own]);
       const auto margin = static_cast<double>(reach[own]);
       fill.origin[axis] = std::floor((cell(range.lowest[axis]) - margin) / step) * step;
-      bounds[3 + axis] =
-          std::ceil((cell(~range.not_highest[axis]) + margin + 1) / step) * step - fill.origin[axis];
+      bounds[3 + axis] = std::ceil((cell(~range.not_highest[axis]) + margin + 1) / step) * step -
+                         fill.origin[axis];
     }
     if (std::ranges::max(bounds) > kMaxRows || bounds[3] * bounds[4] * bounds[5] >= 0x1p62) {
-      fail(op_, "the points lie {:g} x {:g} x {:g} cells apart, and a grid has 2^31 on an axis and "
-           "2^62 in all: remove those that are far out", bounds[3], bounds[4], bounds[5]);
+      fail(op_,
+           "the points lie {:g} x {:g} x {:g} cells apart, and a grid has 2^31 on an axis and "
+           "2^62 in all: remove those that are far out",
+           bounds[3], bounds[4], bounds[5]);
     }
     Voxels voxels = group(fill, count, {1, 1, 1}, bounds);
     for (int axis = 0; axis < 3; ++axis) voxels.origin[axis] = fill.origin[axis] * fill.size[axis];
@@ -233,7 +235,8 @@ void check_grid(std::string_view op, const ScanSettings& scan) {
     if (!scan.bounds) continue;
     const double cells = std::round(((*scan.bounds)[3 + axis] - (*scan.bounds)[axis]) / size);
     if (!(cells >= 1 && cells <= kMaxRows)) {
-      fail(op, "bounds must be the lowest x, y, z and then the highest, 1 to {} voxels apart, got {}",
+      fail(op,
+           "bounds must be the lowest x, y, z and then the highest, 1 to {} voxels apart, got {}",
            kMaxRows, *scan.bounds);
     }
   }

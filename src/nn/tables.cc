@@ -125,8 +125,9 @@ std::string Network::to_string() const {
     results.push_back(
         {output.name, kKinds[static_cast<int>(output.kind)], graph.steps[output.step].name});
   }
-  std::string text = fmt::format("Network: {} steps and {} weights in {}, on {}\n",
-                                 graph.steps.size() - 1, total, name_of(precision()), device().name());
+  std::string text =
+      fmt::format("Network: {} steps and {} weights in {}, on {}\n", graph.steps.size() - 1, total,
+                  name_of(precision()), device().name());
   if (scan_) text += describe(*scan_) + "\n";
   return fmt::format("{}\n{}\n\n{}", text, table(rows, 4), table(results, 3));
 }

@@ -47,7 +47,8 @@ void Workspace::deallocate(void* data, int64_t /*bytes*/, const Stream& /*stream
   for (Chunk& chunk : chunks_) {
     const uintptr_t offset =
         reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(chunk.data);
-    if (offset < static_cast<uintptr_t>(chunk.bytes)) chunk.taken.erase(static_cast<int64_t>(offset));
+    if (offset < static_cast<uintptr_t>(chunk.bytes))
+      chunk.taken.erase(static_cast<int64_t>(offset));
   }
 }
 

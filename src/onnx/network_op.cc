@@ -88,10 +88,9 @@ struct Kernel {
     const Dims batch = input(call, kBatchSize).to_vector<int64_t>();
     if (batch.size() != 1) fail(kOp, "batch_size must be one number, got {}", batch);
     std::vector<Tensor> results;
-    for (NetworkOutput& output :
-         network(Context(), input(call, kFeatures), input(call, kCoords),
-                 input(call, kShape).to_vector<int64_t>(),
-                 batch[0] == -1 ? std::nullopt : std::optional(batch[0]))) {
+    for (NetworkOutput& output : network(Context(), input(call, kFeatures), input(call, kCoords),
+                                         input(call, kShape).to_vector<int64_t>(),
+                                         batch[0] == -1 ? std::nullopt : std::optional(batch[0]))) {
       results.push_back(std::move(output.features));
       if (output.coords) results.push_back(std::move(*output.coords));
     }
@@ -151,7 +150,8 @@ constexpr CustomOp kNetworkOp{
 extern "C" SKERRY_API Status* RegisterCustomOps(SessionOptions* options, const ApiBase* base) {
   const Api* api = base->get_api(kApiVersion);
   if (api == nullptr)
-    return base->get_api(1)->call(kCreateStatus, kInvalidArgument, "Skerry needs ONNX Runtime 1.16");
+    return base->get_api(1)->call(kCreateStatus, kInvalidArgument,
+                                  "Skerry needs ONNX Runtime 1.16");
   return guarded(*api, [&] {
     // It must outlive every session, and nothing says when the last one goes.
     Domain* domain = nullptr;

@@ -20,8 +20,8 @@ void sort_by_key(OnCuda, const Context&, Buffer<uint64_t>& keys, Buffer<int32_t>
 void exclusive_scan(OnCpu, const Context&, BufferView<int32_t> values);
 void exclusive_scan(OnCuda, const Context&, BufferView<int32_t> values);
 
-/// A stable sort of keys below 2^bits. `values` go with them, unless empty. Either buffer may be
-/// replaced by another.
+/// A stable sort of keys that are below 2^bits, or `kNone`. `values` go with them, unless empty.
+/// Either buffer may be replaced by another.
 inline void sort_by_key(const Context& context, Buffer<uint64_t>& keys, Buffer<int32_t>& values,
                         int bits) {
   if (keys.size() < 2 || bits == 0) return;

@@ -13,28 +13,36 @@ namespace {
 
 /// More buckets than this and the lines being filled no longer fit in the L1 and L2 caches.
 constexpr int kMaxDigitBits = 11;
-constexpr int64_t kLeastPiece = 16384;
-constexpr int64_t kMostPieces = 64;
+constexpr int64_t kLeastPiece = 4096;
 
 struct Columns {
   uint64_t* keys;
   int32_t* values;  // Null if there are none.
 };
 
-/// A least-significant-digit radix sort, each pass in parallel over pieces of the input.
+/// A least-significant-digit radix sort, each pass in parallel over pieces of the input. It is
+/// stable, so the pieces leave no trace.
+///
+/// Where a key leaves room, its value travels in its high bits between the first pass and the last,
+/// which halves the lines that a pass is filling.
 struct RadixSort {
   RadixSort(int64_t count, int bits)
       : size(count),
         passes(static_cast<int>(ceil_div(bits, kMaxDigitBits))),
         digit_bits(static_cast<int>(ceil_div(bits, passes))),
         buckets(int64_t{1} << digit_bits),
-        piece(std::max(kLeastPiece, ceil_div(count, kMostPieces))),
-        pieces(ceil_div(count, piece)) {}
+        piece(std::max(kLeastPiece, ceil_div(count, get_num_threads()))),
+        pieces(ceil_div(count, piece)),
+        joins(bits < 32) {}
 
   /// `cursors` has an entry for each piece and bucket.
   void run_pass(int pass, Columns from, Columns to, int32_t* cursors) const {
-    const auto digit = [shift = pass * digit_bits, mask = buckets - 1](uint64_t key) {
-      return (key >> shift) & mask;
+    const bool has_values = from.values != nullptr;
+    const bool is_joined = joins && has_values && pass > 0;
+    const bool stays_joined = joins && has_values && pass + 1 < passes;
+    const auto digit = [shift = pass * digit_bits, mask = buckets - 1,
+                        own = joins ? UINT32_MAX : UINT64_MAX](uint64_t key) {
+      return ((key & own) >> shift) & mask;
     };
     parallel_for(size, piece, [&](int64_t begin, int64_t end) {
       int32_t* counts = cursors + begin / piece * buckets;
@@ -49,12 +57,20 @@ struct RadixSort {
     }
     parallel_for(size, piece, [&](int64_t begin, int64_t end) {
       int32_t* next = cursors + begin / piece * buckets;
-      for (int64_t i = begin; i < end; ++i) {
-        const uint64_t key = from.keys[i];
-        const int32_t place = next[digit(key)]++;
-        to.keys[place] = key;
-        if (from.values != nullptr) to.values[place] = from.values[i];
-      }
+      // The compiler makes a loop for each case.
+      const auto move = [=](bool reads_value, bool writes_value, bool joins_value) {
+        for (int64_t i = begin; i < end; ++i) {
+          const uint64_t key = from.keys[i];
+          const int32_t value = reads_value ? from.values[i] : static_cast<int32_t>(key >> 32);
+          const int32_t place = next[digit(key)]++;
+          // Extending the sign brings `kNone` back.
+          const uint64_t alone = writes_value && !reads_value ? static_cast<int32_t>(key) : key;
+          to.keys[place] =
+              joins_value ? (key & UINT32_MAX) | static_cast<uint64_t>(value) << 32 : alone;
+          if (writes_value) to.values[place] = value;
+        }
+      };
+      move(has_values && !is_joined, has_values && !stays_joined, stays_joined);
     });
   }
 
@@ -64,6 +80,7 @@ struct RadixSort {
   int64_t buckets;
   int64_t piece;
   int64_t pieces;
+  bool joins;
 };
 
 }  // namespace

@@ -23,9 +23,10 @@ HWY_BEFORE_NAMESPACE();
 namespace skerry::simd::HWY_NAMESPACE {
 namespace {
 
-/// Two 16-bit products. x86's older instruction for four bytes is no faster, and saturates.
+/// Two 16-bit products.
 struct TwoProducts {
   using Factor = int16_t;
+  static constexpr bool kNeedsSpareRegisters = true;
 
   static HWY_INLINE Words mul_add(Words a, Words b, Words sum) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
@@ -44,6 +45,21 @@ struct TwoProducts {
 };
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+/// Four products by way of two 16-bit sums, which saturate unless the weights have small pairs.
+struct TwoPairs {
+  using Factor = uint8_t;
+  static constexpr bool kNeedsSpareRegisters = true;
+
+  static HWY_INLINE Words mul_add(Words a, Words b, Words sum) {
+    const auto ones = hn::Set(hn::Repartition<int16_t, SumTag<int32_t>>(), 1);
+    Words products;
+    asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(products.raw)
+        : "v"(a.raw), "v"(b.raw), "v"(ones.raw));
+    return sum;
+  }
+};
+
 /// VNNI: unsigned codes times signed weights.
 struct FourProducts {
   using Factor = uint8_t;
@@ -81,10 +97,13 @@ struct FourProducts {
 };
 #endif
 
-IntegerKernel best_kernel(bool signed_codes) {
+IntegerKernel best_kernel(bool signed_codes, [[maybe_unused]] bool has_small_pairs) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
   static const bool has_dot = FourProducts::is_supported();
   if (has_dot) return kernel_with<FourProducts>(signed_codes);
+#endif
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if (has_small_pairs) return kernel_with<TwoPairs>(signed_codes);
 #endif
   return kernel_with<TwoProducts>(signed_codes);
 }
@@ -101,9 +120,9 @@ std::atomic<IntegerKernel (*)(bool)> forced{nullptr};
 
 }  // namespace
 
-IntegerKernel integer_kernel(bool signed_codes) {
-  auto* const choose = forced.load();
-  return (choose != nullptr ? choose : SKERRY_SIMD_DISPATCH(best_kernel))(signed_codes);
+IntegerKernel integer_kernel(bool signed_codes, bool has_small_pairs) {
+  if (auto* const choose = forced.load()) return choose(signed_codes);
+  return SKERRY_SIMD_DISPATCH(best_kernel)(signed_codes, has_small_pairs);
 }
 
 void force_integer_kernel(IntegerKernel (*choose)(bool)) { forced = choose; }

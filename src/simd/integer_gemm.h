@@ -50,8 +50,12 @@ struct IntegerKernel {
   int code_shift;  ///< What `prepare` adds to a code.
 };
 
+/// Weights have small pairs if those at depths 2i and 2i + 1 never add up to more than this, in
+/// magnitude. Their products with any two codes then fit 16 bits.
+inline constexpr int kLargestPair = 128;
+
 /// The fastest that the processor has for the current SIMD target.
-IntegerKernel integer_kernel(bool signed_codes);
+IntegerKernel integer_kernel(bool signed_codes, bool has_small_pairs);
 
 /// For tests: `integer_kernel` calls `choose` instead, unless it is null.
 void force_integer_kernel(IntegerKernel (*choose)(bool signed_codes));

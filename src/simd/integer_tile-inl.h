@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -89,7 +90,8 @@ HWY_NOINLINE void finish_codes(const IntegerTile& given) {
     const auto finish = [&](int64_t i, int64_t count) SKERRY_INLINE_LAMBDA {
       const auto sum = hn::ConvertTo(d, hn::Load(words, sums + i));
       hn::Store(hn::Zero(words), words, sums + i);
-      auto value = hn::Add(hn::Mul(sum, hn::LoadU(d, tile.scale + i)), hn::LoadU(d, tile.shift + i));
+      auto value =
+          hn::Add(hn::Mul(sum, hn::LoadU(d, tile.scale + i)), hn::LoadU(d, tile.shift + i));
       if constexpr (!std::is_void_v<Residual>) {
         value = hn::Add(
             value, hn::Mul(load_value(residual + i, count), hn::LoadU(d, tile.residual_scale + i)));
@@ -116,27 +118,64 @@ inline void finish_tile(const IntegerTile& tile) {
   });
 }
 
+/// The pairs from `begin` to `end`, which are whole blocks, times the matrix at `b`. It is a
+/// quarter of a float32 one and stays in the L1 cache, so a block's addresses serve all of its
+/// columns.
+template <class Math, int kRows, int kVectors>
+HWY_NOINLINE void add_code_blocks(const IntegerTile& tile, const int32_t* b, int64_t begin,
+                                  int64_t end, int64_t lookahead) {
+  using Factor = typename Math::Factor;
+  const int64_t width = tile.width;
+  const int64_t depth = tile.depth;
+  for (int64_t pair = begin; pair < end; pair += kRows) {
+    const Factor* rows[kRows];
+    int32_t* places[kRows];
+    const Rows<std::byte> a = opaque(&tile)->a;
+    SKERRY_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      rows[row] = reinterpret_cast<const Factor*>(a.data + a.list[pair + row] * a.stride);
+      places[row] = tile.sums + tile.slots[pair + row] * width;
+      __builtin_prefetch(a.data + a.list[pair + row + lookahead] * a.stride);
+    }
+    int64_t column = 0;
+    do {
+      RegisterTile<int32_t, kRows, kVectors, Math> sums;
+      const int32_t* factors = b + column;
+      if constexpr (Math::kCodeShift != 0) sums.start_from(factors - width);
+      int64_t k = 0;
+      do {
+        sums.step(rows, k, factors);
+        factors += width;
+        k += Math::kDepth;
+      } while (k < depth);
+      SKERRY_UNROLL
+      for (int row = 0; row < kRows; ++row) sums.add_row_to(row, opaque(places)[row] + column);
+      column += kVectors * kLanes<int32_t>;
+    } while (column < width);
+  }
+}
+
 template <class Math>
 void multiply_codes(const IntegerTile& tile) {
-  using Factor = typename Math::Factor;
-  const auto* a = reinterpret_cast<const Factor*>(tile.a.data);
-  const int64_t stride = tile.a.stride / int64_t{sizeof(Factor)};
-  const int64_t lookahead = lookahead_for(tile.depth / Math::kDepth, tile.width);
-  const int32_t* b = tile.b;
-  for (int64_t group = 0; group < tile.groups; ++group) {
-    if (Math::kCodeShift != 0) b += tile.width;
-    const int64_t first = tile.starts[group];
-    const int64_t count = tile.starts[group + 1] - first;
-    if (count > 0) {
-      const int32_t* list = tile.a.list + first;
-      const auto later =
-          LaterRows::of(a, stride, list + std::min(lookahead, tile.list_size - first - count));
-      add_pairs<int32_t, Math>({a, stride, list, later, tile.slots + first, tile.depth, b,
-                                tile.width, tile.sums, tile.width},
-                               count);
+  constexpr bool kIsTight = kRegisters == 16 && requires { Math::kNeedsSpareRegisters; };
+  constexpr int kRows = kIsTight ? kBlockPairs - 1 : kBlockPairs;
+  with_widest_tile<int32_t>(tile.width, [&]<int kVectors>() {
+    static constexpr std::array kTails{
+        &add_code_blocks<Math, 1, kVectors>, &add_code_blocks<Math, 2, kVectors>,
+        &add_code_blocks<Math, 3, kVectors>, &add_code_blocks<Math, 4, kVectors>,
+        &add_code_blocks<Math, 5, kVectors>};
+    const int32_t* b = tile.b;
+    for (int64_t group = 0; group < tile.groups; ++group) {
+      if (Math::kCodeShift != 0) b += tile.width;
+      const int64_t begin = tile.starts[group];
+      const int64_t end = tile.starts[group + 1];
+      const int64_t whole = end - (end - begin) % kRows;
+      const int64_t lookahead = std::min(kLookahead, tile.list_size - end);
+      add_code_blocks<Math, kRows, kVectors>(tile, b, begin, whole, lookahead);
+      if (whole < end) kTails[end - whole - 1](tile, b, whole, end, lookahead);
+      b += tile.depth / Math::kDepth * tile.width;
     }
-    b += tile.depth / Math::kDepth * tile.width;
-  }
+  });
   finish_tile(tile);
 }
 

@@ -99,7 +99,6 @@ HWY_INLINE void multiply_block(const PairList<Sum, Math>& pairs, int64_t pair, i
   const Sum* b = pairs.b + column;
   const int64_t b_stride = pairs.b_stride;
   const int64_t depth = pairs.depth;
-  if constexpr (requires { requires Math::kCodeShift != 0; }) tile.start_from(b - b_stride);
   int64_t k = 0;
   int64_t next_line = column == 0 ? 0 : -1;  // Later columns find the rows in the cache.
   do {

@@ -70,7 +70,7 @@ bool has_every_row(const RowTile<T>& tile, int64_t group) {
   return differences == 0;
 }
 
-/// Whether over a third of the factors are 0, going by a few rows. A wrong guess costs only time.
+/// Whether enough of the factors are 0, going by a few rows. A wrong guess costs only time.
 inline bool has_many_zeros(const RowTile<float>& tile) {
   constexpr int64_t kSamples = 16;
   const int64_t pairs = tile.starts[tile.groups] - tile.starts[0];
@@ -81,7 +81,9 @@ inline bool has_many_zeros(const RowTile<float>& tile) {
     const float* row = tile.a.at(tile.starts[0] + sample * pairs / kSamples);
     nonzeros += std::popcount(find_nonzeros(row, depth));
   }
-  return 3 * nonzeros < 2 * kSamples * depth;
+  // With 16 registers the plain kernel is further from the peak, and so is beaten sooner.
+  constexpr int64_t kOneIn = kRegisters == 16 ? 4 : 3;
+  return kOneIn * nonzeros < (kOneIn - 1) * kSamples * depth;
 }
 
 using AddNonzeros = void (*)(const PairList<float>&, int64_t);
@@ -184,7 +186,8 @@ class TileMultiplier {
       static constexpr std::array<int32_t, kBatch> kInOrder{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
       const int64_t padded = round_up(depth, kLine<T>);
       for (int64_t i = 0; i < count; ++i) widen(a + list[i] * stride, depth, wide_ + i * padded);
-      return {wide_, padded, kInOrder.data(), later, slots, depth, b, tile_.b_stride, tile_.sums, tile_.width};
+      return {wide_, padded, kInOrder.data(), later,      slots,
+              depth, b,      tile_.b_stride,  tile_.sums, tile_.width};
     } else {
       return {a, stride, list, later, slots, depth, b, tile_.b_stride, tile_.sums, tile_.width};
     }

@@ -43,11 +43,13 @@ TEST(NetworkFile, SavesTheWeightsAsGivenAndLoadsTheSameBits) {
   const ScratchFile file;
   network.save(file.path);
   const Weights stored = Weights::load(file.path);
-  for (const auto& [name, tensor] : g.tensors) EXPECT_EQ(download(stored.at(name)), download(tensor));
+  for (const auto& [name, tensor] : g.tensors)
+    EXPECT_EQ(download(stored.at(name)), download(tensor));
   const Network loaded = Network::load({}, file.path);
   EXPECT_EQ(loaded.to_bytes(), network.to_bytes());
   const NetworkInput input = random_input({}, 50);
-  EXPECT_EQ(download(run({}, loaded, input)[0].features), download(run({}, network, input)[0].features));
+  EXPECT_EQ(download(run({}, loaded, input)[0].features),
+            download(run({}, network, input)[0].features));
   EXPECT_ERROR(ValueError, "cannot be written", network.save(file.path + "/inside"));
 }
 
@@ -98,7 +100,8 @@ TEST(NetworkFile, AFuzzedFileIsRefusedOrRuns) {
   const int count = wanted != nullptr ? std::stoi(wanted) : 600;
   const NetworkInput input = random_input({}, 12);
   const Network real = mixed_graph().build({});
-  const std::array originals{real.to_bytes(), real.quantized({}, std::span(&input, 1), 1).to_bytes()};
+  const std::array originals{real.to_bytes(),
+                             real.quantized({}, std::span(&input, 1), 1).to_bytes()};
   const std::array opened{OpenFile(originals[0]), OpenFile(originals[1])};
   const int64_t limit = cpu().pool().memory_limit();
   cpu().pool().set_memory_limit(int64_t{1} << 28);

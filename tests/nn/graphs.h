@@ -68,7 +68,9 @@ struct GraphWriter {
 };
 
 inline Json same_window() { return {{"kind", "submanifold"}, {"kernel", {3, 3}}}; }
-inline Json halving_window() { return {{"kind", "regular"}, {"kernel", {2, 2}}, {"stride", {2, 2}}}; }
+inline Json halving_window() {
+  return {{"kind", "regular"}, {"kernel", {2, 2}}, {"stride", {2, 2}}};
+}
 inline Json inverse_window() { return {{"kind", "inverse"}}; }
 
 /// Four channels on two axes, through every kind of step.
@@ -77,11 +79,13 @@ inline GraphWriter mixed_graph(DType dtype = DType::kFloat32) {
   const auto top = g.add("relu", {g.norm(g.conv("input", same_window(), {3, 3, 4, 8}), 8)});
   const auto down = g.add("gelu", {g.conv(top, halving_window(), {2, 2, 8, 8})});
   const auto pooled = g.add("max_pool", {top}, {{"window", halving_window()}});
-  const auto block = g.add("relu", {g.add("add", {g.conv(down, same_window(), {3, 3, 8, 8}), pooled})});
+  const auto block =
+      g.add("relu", {g.add("add", {g.conv(down, same_window(), {3, 3, 8, 8}), pooled})});
   const auto up = g.add("relu", {g.conv(block, inverse_window(), {2, 2, 8, 4})});
   const auto joined = g.add("concat", {up, top});
-  const auto head = g.add("linear", {joined},
-                          {{"weight", g.random_tensor({12, 6}, 0.25)}, {"bias", g.random_tensor({6})}});
+  const auto head =
+      g.add("linear", {joined},
+            {{"weight", g.random_tensor({12, 6}, 0.25)}, {"bias", g.random_tensor({6})}});
   g.give(g.add("softmax", {head}, {{"group", 3}}), "rows");
   g.give(up);
   const auto gate = g.add("sigmoid", {g.add("columns", {top}, {{"indices", {5}}})});
@@ -89,8 +93,9 @@ inline GraphWriter mixed_graph(DType dtype = DType::kFloat32) {
   g.give(g.add("sparse_add", {g.add("multiply", {top, gate}), g.conv(block, wider, {2, 2, 8, 8})}));
   const auto dense = g.add("dense", {block}, {{"channels_first", true}});
   const auto moved = g.add("permute", {dense}, {{"axes", {0, 2, 1, 3}}});
-  g.give(g.add("reshape", {moved}, {{"shape", Json::parse(R"([["batch"],["axis0",8],["axis1"]])")}}),
-         "dense");
+  g.give(
+      g.add("reshape", {moved}, {{"shape", Json::parse(R"([["batch"],["axis0",8],["axis1"]])")}}),
+      "dense");
   return g;
 }
 
@@ -114,8 +119,9 @@ inline Tensor upload_sites(const Context& context, const std::vector<Dims>& site
 inline NetworkInput random_input(const Context& context, int64_t count, int64_t channels = 4,
                                  const Dims& shape = {16, 12}) {
   Random random(count);
-  return {upload(context, random_values(random, count * channels, DType::kBFloat16), {count, channels}),
-          upload_sites(context, random_sites(random, count, shape), std::ssize(shape)), shape};
+  return {
+      upload(context, random_values(random, count * channels, DType::kBFloat16), {count, channels}),
+      upload_sites(context, random_sites(random, count, shape), std::ssize(shape)), shape};
 }
 
 inline NetworkOutputs run(const Context& context, const Network& network, const NetworkInput& in) {

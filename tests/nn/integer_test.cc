@@ -15,6 +15,7 @@ struct IntegerCase {
   bool is_linear;
   std::string residual;  // "", "real" or "codes".
   std::string output;    // "real", "signed" or "unsigned".
+  bool has_small_pairs = false;
 };
 
 class IntegerTest : public OnDevice {
@@ -23,7 +24,8 @@ class IntegerTest : public OnDevice {
     Values values(count);
     // The ends of the range often, since those are what saturate.
     for (double& value : values)
-      value = static_cast<double>(std::clamp(random_int(random, lowest - 99, highest + 99), lowest, highest));
+      value = static_cast<double>(
+          std::clamp(random_int(random, lowest - 99, highest + 99), lowest, highest));
     return values;
   }
 
@@ -34,9 +36,12 @@ class IntegerTest : public OnDevice {
   /// Rounds after each operation, as the format says.
   static float rounded(double value) { return static_cast<float>(value); }
 
-  void expect_on_every_path(const Network& network, const NetworkInput& input, const Values& right) {
+  void expect_on_every_path(const Network& network, const NetworkInput& input,
+                            const Values& right) {
     for_each_simd_target(device, [&] {
-      EXPECT_EQ(download(same_bits_every_way(device, [&] { return run(context, network, input)[0].features; })), right);
+      EXPECT_EQ(download(same_bits_every_way(
+                    device, [&] { return run(context, network, input)[0].features; })),
+                right);
       if (device != cpu()) return;
       for (auto* const kernel : {with_emulated_vnni, with_emulated_sdot}) {
         simd::force_integer_kernel(kernel);
@@ -52,8 +57,14 @@ class IntegerTest : public OnDevice {
     const Dims shape{20, 30};
     const std::vector<Dims> sites = random_sites(random, count, shape);
     const int64_t side = c.is_linear ? 1 : 3;
-    const Values x = c.signed_input ? integers(count * c.depth, -128, 127) : integers(count * c.depth, 0, 255);
-    const Values weight = integers(side * side * c.depth * c.columns, -128, 127);
+    const Values x =
+        c.signed_input ? integers(count * c.depth, -128, 127) : integers(count * c.depth, 0, 255);
+    Values weight = integers(side * side * c.depth * c.columns, -128, 127);
+    for (int64_t i = 0; c.has_small_pairs && i < std::ssize(weight); ++i) {
+      if (i / c.columns % c.depth % 2 == 0) continue;
+      const double first = weight[i - c.columns];
+      weight[i] = std::clamp(weight[i], -128 - first, 128 - first);
+    }
     const Values bias = random_values(random, c.columns, DType::kFloat32);
     Values scale = random_values(random, c.columns, DType::kFloat32);
     for (double& value : scale) value /= 1024;
@@ -69,7 +80,8 @@ class IntegerTest : public OnDevice {
                 {"scale", g.keep(upload({}, scale, {c.columns}))},
                 {"bias", g.keep(upload({}, bias, {c.columns}))}};
     if (!c.is_linear) fields["window"] = same_window();
-    auto last = g.add(c.is_linear ? "linear" : "conv", {quantize("input", c.depth, 1, c.signed_input)}, fields);
+    auto last = g.add(c.is_linear ? "linear" : "conv",
+                      {quantize("input", c.depth, 1, c.signed_input)}, fields);
     if (!c.residual.empty()) {
       auto skip = g.add("columns", {"input"}, {{"indices", Dims(c.columns, 0)}});
       if (c.residual == "codes") skip = quantize(skip, c.columns, 1, c.signed_input);
@@ -81,13 +93,17 @@ class IntegerTest : public OnDevice {
     Values right = reference::convolve(reference::submanifold(sites, shape, {side, side}, {1, 1}),
                                        {c.depth, c.columns}, x, weight);
     for (int64_t i = 0; i < std::ssize(right); ++i) {
-      double value = rounded(rounded(rounded(right[i]) * scale[i % c.columns]) + bias[i % c.columns]);
+      double value =
+          rounded(rounded(rounded(right[i]) * scale[i % c.columns]) + bias[i % c.columns]);
       if (!c.residual.empty()) value = std::max(rounded(value + x[i / c.columns * c.depth]), 0.0F);
       const double lowest = c.output == "signed" ? -128 : 0;
-      right[i] = c.output == "real" ? value : std::clamp(std::nearbyint(2 * value), lowest, lowest + 255) / 2;
+      right[i] = c.output == "real"
+                     ? value
+                     : std::clamp(std::nearbyint(2 * value), lowest, lowest + 255) / 2;
     }
     expect_on_every_path(g.build(context),
-                         {upload(context, x, {count, c.depth}), upload_sites(context, sites)}, right);
+                         {upload(context, x, {count, c.depth}), upload_sites(context, sites)},
+                         right);
   }
 
   Random random{3};
@@ -97,6 +113,8 @@ TEST_P(IntegerTest, ALayerEqualsThePlainReferenceBitForBit) {
   const int64_t many = device == cpu() ? 530 : 140;
   check({4, 16, true, false, "", "unsigned"}, many);
   check({16, 32, false, false, "codes", "unsigned"}, 45);
+  check({32, 64, false, false, "", "unsigned", true}, 45);
+  check({5, 20, true, false, "", "real", true}, 45);
   check({1, 1, false, false, "real", "real"}, 45);
   check({7, 19, true, false, "codes", "signed"}, 45);
   check({70, 131, false, true, "", "signed"}, 20);
@@ -106,15 +124,17 @@ TEST_P(IntegerTest, ALayerEqualsThePlainReferenceBitForBit) {
 TEST_P(IntegerTest, TheLargestSumDoesNotSaturate) {
   constexpr int64_t kDepth = 65536;
   GraphWriter g(kDepth, {1});
-  const auto codes = g.add("quantize", {"input"},
-                           {{"scale", g.keep(upload({}, Values(kDepth, 1), {kDepth}))}, {"signed", false}});
+  const auto codes =
+      g.add("quantize", {"input"},
+            {{"scale", g.keep(upload({}, Values(kDepth, 1), {kDepth}))}, {"signed", false}});
   const Json fields{{"weight", g.keep(int8_tensor(Values(kDepth, -128), {kDepth, 1}))},
                     {"scale", g.keep(upload({}, {1}, {1}))}};
   g.give(g.add("linear", {codes}, fields));
   if (device == cpu()) {
-    expect_on_every_path(g.build(context),
-                         {upload(context, Values(kDepth, 255), {1, kDepth}), upload_sites(context, {{0, 0}}, 1)},
-                         {-255.0 * 128 * kDepth});
+    expect_on_every_path(
+        g.build(context),
+        {upload(context, Values(kDepth, 255), {1, kDepth}), upload_sites(context, {{0, 0}}, 1)},
+        {-255.0 * 128 * kDepth});
   }
   g.json["steps"][1].update({{"op", "conv"},
                              {"window", {{"kind", "submanifold"}, {"kernel", {3}}}},
@@ -131,7 +151,8 @@ TEST_P(IntegerTest, QuantisingKeepsWithinTheBudgetAndSurvivesAFile) {
   EXPECT_EQ(std::ranges::count(report.layers, true, &LayerError::is_integer), 6);
   const NetworkOutputs right = run(context, real, samples[0]);
   const NetworkOutputs outputs = run(context, small, samples[0]);
-  const NetworkOutputs loaded = run(context, Network::from_bytes(context, small.to_bytes()), samples[0]);
+  const NetworkOutputs loaded =
+      run(context, Network::from_bytes(context, small.to_bytes()), samples[0]);
   for (size_t i = 0; i < right.size(); ++i) {
     EXPECT_TRUE(is_close(outputs[i].features, download(right[i].features), report.error * 1.001));
     EXPECT_EQ(download(loaded[i].features), download(outputs[i].features));

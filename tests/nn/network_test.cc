@@ -37,13 +37,15 @@ TEST_P(NetworkTest, AUNetEqualsTheReferenceOnShuffledAndRepeatedSites) {
                                        x, download(g.tensors["t0"]));
     for (double& value : first) value = std::max(value, 0.0);
     const Values coarse = reference::convolve(halving, {5, 7}, first, download(g.tensors["t1"]));
-    Values fine = reference::convolve(reference::inverse(halving), {7, 5}, coarse, download(g.tensors["t2"]));
+    Values fine =
+        reference::convolve(reference::inverse(halving), {7, 5}, coarse, download(g.tensors["t2"]));
     for (size_t i = 0; i < fine.size(); ++i) fine[i] += first[i];
 
     const Tensor coords = upload_sites(context, sites, 2, DType::kInt64);
     const auto outputs = network(context, upload(context, x, {count, 3}), coords, shape);
     EXPECT_TRUE(is_close(outputs[down].features, coarse));
-    EXPECT_EQ(download_indices(outputs[0].coords.value()), download_indices(upload_sites({}, halving.out)));
+    EXPECT_EQ(download_indices(outputs[0].coords.value()),
+              download_indices(upload_sites({}, halving.out)));
     EXPECT_EQ(outputs[0].shape, halving.out_shape);
     EXPECT_TRUE(is_close(outputs[1].features, fine));
     EXPECT_EQ(download_indices(outputs[1].coords.value()), download_indices(coords));
@@ -53,7 +55,8 @@ TEST_P(NetworkTest, AUNetEqualsTheReferenceOnShuffledAndRepeatedSites) {
 TEST_P(NetworkTest, EveryStepInEveryDtypeEqualsFloat64OnTheCpu) {
   const auto expected = run({}, mixed_graph(DType::kFloat64).build({}), random_input({}, 150));
   for (const DType dtype : kRealDtypes) {
-    const auto outputs = run(context, mixed_graph(dtype).build(context), random_input(context, 150));
+    const auto outputs =
+        run(context, mixed_graph(dtype).build(context), random_input(context, 150));
     EXPECT_EQ(outputs[0].features.dtype(), dtype);
     expect_close(outputs, expected, itemsize(dtype) == 2 ? 8 * promised_error(dtype) : 0);
   }
@@ -65,7 +68,8 @@ TEST_P(NetworkTest, TakesFeaturesOfAnyLayoutAndLeavesThemAlone) {
   const Values before = download(input.features);
   const Values expected = download(run(context, network, input)[0].features);
   for (const Layout layout : kOddLayouts) {
-    input = {relaid(context, input.features, layout), relaid(context, input.coords, layout), input.shape};
+    input = {relaid(context, input.features, layout), relaid(context, input.coords, layout),
+             input.shape};
     EXPECT_EQ(download(run(context, network, input)[0].features), expected);
     EXPECT_EQ(download(input.features), before);
   }
@@ -124,14 +128,18 @@ TEST_P(NetworkTest, LabelsPointsWhereverTheyLie) {
   GraphWriter g(2, {8, 8, 8});
   g.give(g.add("linear", {"input"}, {{"weight", g.keep(upload({}, {1, 0, -1, 0, 1, 0}, {2, 3}))}}));
   const Network network = g.build(context);
-  const Values points{6e6 + 0.45, -3, 1, 0, 6e6 + 0.55, -3, 1, 0, 6e6, 2, 1, 9, NAN, 0, 0, 0, 1e300, 0, 0, 0};
+  const Values points{6e6 + 0.45, -3, 1,   0, 6e6 + 0.55, -3, 1,     0, 6e6, 2,
+                      1,          9,  NAN, 0, 0,          0,  1e300, 0, 0,   0};
   const Tensor cloud = upload(context, points, {5, 4}, DType::kFloat64);
   ScanSettings scan{.voxel_size = {0.5, 0.5, 0.5}, .fields = {"dx", "heat"}};
-  const auto labels = [&] { return network.with_scan(scan).label(context, cloud).to_vector<uint8_t>(); };
+  const auto labels = [&] {
+    return network.with_scan(scan).label(context, cloud).to_vector<uint8_t>();
+  };
   EXPECT_THAT(labels(), ::testing::ElementsAre(0, 2, 1, kUnlabelled, kUnlabelled));
   scan = {{1, 1, 1}, {{6e6, -4, 0, 6e6 + 2, 0, 2}}, scan.fields, "xyz", 1};
   EXPECT_THAT(labels(), ::testing::ElementsAre(2, 2, kUnlabelled, kUnlabelled, kUnlabelled));
-  EXPECT_EQ(download_indices(network.with_scan(scan).voxelize(context, cloud).coords), (Dims{0, 0, 1, 1}));
+  EXPECT_EQ(download_indices(network.with_scan(scan).voxelize(context, cloud).coords),
+            (Dims{0, 0, 1, 1}));
   EXPECT_ERROR(ValueError, "no voxel grid", network.label(context, cloud));
   EXPECT_ERROR(ValueError, "columns x, y, z, heat",
                network.with_scan(scan).label(context, cloud.slice(1, {.stop = 3})));
@@ -140,7 +148,8 @@ TEST_P(NetworkTest, LabelsPointsWhereverTheyLie) {
 TEST_P(NetworkTest, RefusesBadInput) {
   const Network network = mixed_graph().build(context);
   const auto [x, coords, shape, batch] = random_input(context, 20);
-  EXPECT_ERROR(ValueError, "features must have shape [20, 4]", network(context, x.slice(1, {1}), coords));
+  EXPECT_ERROR(ValueError, "features must have shape [20, 4]",
+               network(context, x.slice(1, {1}), coords));
   EXPECT_ERROR(TypeError, "coords must be", network(context, x, x));
   EXPECT_ERROR(ValueError, "shape must have 2 axes", network(context, x, coords, Dims{4}));
   EXPECT_ERROR(IndexError, "outside shape", network(context, x, coords, Dims{4, 4}));

@@ -31,7 +31,10 @@ std::vector<Curve> curves() {
       {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
       {"tanh", [](double x) { return std::tanh(x); }},
       {"softplus", softplus, {{"threshold", 20}}},
-      {"hardswish", [](double x) { return x * (x < -3 ? 0 : x > 3 ? 6 : x + 3) / 6; }},
+      {"hardswish",
+       [](double x) {
+         return x * (x < -3 ? 0 : x > 3 ? 6 : x + 3) / 6;
+       }},
       {"abs", [](double x) { return std::abs(x); }},
       {"exp", [](double x) { return std::exp(x); }},
       {"log", [](double x) { return std::log(x); }},
@@ -44,14 +47,15 @@ std::vector<Curve> curves() {
 TEST_P(StepsTest, FunctionsAreRightAtEveryMagnitude) {
   Values x{0, NAN, INFINITY, -INFINITY};
   for (int power = -80; power <= 28; ++power) {
-    for (const double sign : {-1, 1}) x.push_back(static_cast<float>(sign * std::exp2(power / 4.0)));
+    for (const double sign : {-1, 1})
+      x.push_back(static_cast<float>(sign * std::exp2(power / 4.0)));
   }
   GraphWriter g(std::ssize(x), {1});
   for (const Curve& curve : curves()) g.give(g.add(curve.op, {"input"}, curve.fields), "rows");
   const Network network = g.build(context);
   for_each_simd_target(device, [&] {
-    const auto outputs =
-        network(context, upload(context, x, {1, std::ssize(x)}), upload_sites(context, {{0, 0}}, 1));
+    const auto outputs = network(context, upload(context, x, {1, std::ssize(x)}),
+                                 upload_sites(context, {{0, 0}}, 1));
     auto output = outputs.begin();
     for (const Curve& curve : curves()) {
       const Values actual = download(output++->features);
@@ -77,7 +81,7 @@ TEST_P(StepsTest, GroupsAndPairsOfChannels) {
       {"softmax", {1 / (1 + e), e / (1 + e), 0.5, 0.5}},
       {"log_softmax", {-std::log(1 + e), 1 - std::log(1 + e), -std::log(2), -std::log(2)}}};
   const std::vector<std::pair<std::string, Values>> binary{
-      {"add", {6, 7, 2, 2}},      {"subtract", {0, -1, 4, 4}}, {"multiply", {9, 12, -3, -3}},
+      {"add", {6, 7, 2, 2}},         {"subtract", {0, -1, 4, 4}}, {"multiply", {9, 12, -3, -3}},
       {"divide", {1, 0.75, -3, -3}}, {"maximum", {3, 4, 3, 3}},   {"minimum", {3, 3, -1, -1}}};
   GraphWriter g(4, {1});
   const auto first = g.add("columns", {"input"}, {{"indices", {0}}});
@@ -101,7 +105,8 @@ TEST_P(StepsTest, RandomGraphsGiveWhatTheirStepsGiveOneByOne) {
     g.random.seed(seed);
     std::vector<std::pair<std::string, int64_t>> made{{"input", 4}};
     const auto recent = [&] {
-      return made[std::max<int64_t>(0, std::ssize(made) - 1 - random_int(g.random, 0, 2) * random_int(g.random, 0, 2))];
+      return made[std::max<int64_t>(
+          0, std::ssize(made) - 1 - random_int(g.random, 0, 2) * random_int(g.random, 0, 2))];
     };
     while (made.size() < 16) {
       const auto [x, width] = recent();
@@ -112,8 +117,10 @@ TEST_P(StepsTest, RandomGraphsGiveWhatTheirStepsGiveOneByOne) {
       if (kind == 3) made.emplace_back(g.add(seed % 2 == 0 ? "relu" : "tanh", {x}), width);
       if (kind == 4 && width == other) made.emplace_back(g.add("add", {x, y}), width);
       if (kind == 5 && width == other) made.emplace_back(g.add("subtract", {x, y}), width);
-      if (kind == 6 && width + other < 20) made.emplace_back(g.add("concat", {x, y}), width + other);
-      if (kind == 7) made.emplace_back(g.add("columns", {x}, {{"indices", {width - 1, 0, 1, 2}}}), 4);
+      if (kind == 6 && width + other < 20)
+        made.emplace_back(g.add("concat", {x, y}), width + other);
+      if (kind == 7)
+        made.emplace_back(g.add("columns", {x}, {{"indices", {width - 1, 0, 1, 2}}}), 4);
     }
     g.give(made[15].first);
     g.give(made[random_int(g.random, 0, 14)].first);

@@ -6,13 +6,13 @@ import threading
 import numpy as np
 import pytest
 import torch
-from networks import assert_same, check_export, run, small_unet, sparse_input, trained
 from torch import nn
 from torch.nn import functional as F
 
 import skerry as sk
 import skerry.spconv.pytorch as spconv
 import skerry.torch as skt
+from networks import assert_same, check_export, run, small_unet, sparse_input, trained
 from spconv_models import Second
 
 torch.manual_seed(0)
@@ -91,7 +91,10 @@ def test_a_function_of_features(function):
         lambda: [spconv.SparseConv3d(8, 4, 1, 2)],
         lambda: [spconv.SparseConv3d(8, 4, (3, 2, 3), (2, 2, 1), (1, 0, 2), (1, 1, 2))],
         lambda: [spconv.SparseConvTranspose3d(8, 4, 3, 2, 1), spconv.SparseConv3d(4, 4, 2, 2)],
-        lambda: [spconv.SparseMaxPool3d(3, 2, 1, indice_key=0), spconv.SparseInverseConv3d(8, 4, 3, 0)],
+        lambda: [
+            spconv.SparseMaxPool3d(3, 2, 1, indice_key=0),
+            spconv.SparseInverseConv3d(8, 4, 3, 0),
+        ],
         lambda: [
             spconv.SparseConvTranspose3d(8, 4, 2, 2, indice_key=0),
             spconv.SparseInverseConv3d(4, 4, 2, 0),
@@ -168,7 +171,9 @@ def channels_last(dense):
         height_compression,
         channels_last,
         lambda dense: dense.flatten(1),
-        lambda dense: dense.view(dense.size(0), 3, 4, *dense.shape[2:]).transpose(1, 2).contiguous(),
+        lambda dense: (
+            dense.view(dense.size(0), 3, 4, *dense.shape[2:]).transpose(1, 2).contiguous()
+        ),
     ],
 )
 def test_reshapes_hold_for_any_batch_and_grid(reshape, shape):
@@ -223,7 +228,9 @@ def test_outputs_are_named_by_their_keys_and_the_callers_own_are_left_out():
 
 def test_sizes_may_be_tensors():
     def model(features, coords):
-        x = spconv.SparseConvTensor(features, coords, coords.amax(0)[1:] + 1, coords[:, 0].max() + 1)
+        x = spconv.SparseConvTensor(
+            features, coords, coords.amax(0)[1:] + 1, coords[:, 0].max() + 1
+        )
         return CONV(x).dense()
 
     example, x = sparse_input(), sparse_input(400, batch=3, seed=1)
@@ -233,7 +240,9 @@ def test_sizes_may_be_tensors():
 
 def test_a_dataclass_names_its_fields():
     result = dataclasses.make_dataclass("Result", ["scores"])
-    assert [o.name for o in skt.export(lambda x: result(CONV(x)), sparse_input()).outputs()] == ["scores"]
+    assert [o.name for o in skt.export(lambda x: result(CONV(x)), sparse_input()).outputs()] == [
+        "scores"
+    ]
 
 
 def with_coords(x, change):
@@ -301,7 +310,9 @@ def test_the_line_is_the_one_that_called_the_op():
         skt.export(model, sparse_input())
 
 
-@pytest.mark.parametrize("aside", [lambda f: f.mean(0), lambda f: f.max().item(), lambda f: f.detach().numpy()])
+@pytest.mark.parametrize(
+    "aside", [lambda f: f.mean(0), lambda f: f.max().item(), lambda f: f.detach().numpy()]
+)
 def test_outputs_leaves_out_what_cannot_be_recorded(aside):
     def model(x):
         y = CONV(x)

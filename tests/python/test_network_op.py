@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from networks import error_of, small_unet, sparse_input, trained
 from torch import nn
 
 import skerry.onnx
 import skerry.spconv.pytorch as spconv
 import skerry.torch as skt
+from networks import error_of, small_unet, sparse_input, trained
 
 
 class Backbone(nn.Module):
@@ -38,7 +38,12 @@ class Detector(nn.Module):
     def forward(self, features, coords):
         found = self.backbone(features, coords, batch_size=self.batch_size)
         coarse = found["coarse"]
-        return self.head(found["map"]), found["scores"].softmax(1), coarse.features * 2, coarse.coords
+        return (
+            self.head(found["map"]),
+            found["scores"].softmax(1),
+            coarse.features * 2,
+            coarse.coords,
+        )
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +71,12 @@ def check(run, backbone, detector):
         with torch.no_grad():
             found = backbone(sparse_input(sites, seed=sites))
         coarse = found["coarse"]
-        expected = detector.head(found["map"]), found["scores"].softmax(1), coarse.features * 2, coarse.indices
+        expected = (
+            detector.head(found["map"]),
+            found["scores"].softmax(1),
+            coarse.features * 2,
+            coarse.indices,
+        )
         for actual, right in zip(run(*arguments(sites)), expected, strict=True):
             assert error_of(actual, right) < 1e-5
 
@@ -112,9 +122,15 @@ def test_the_op_is_well_formed(net):
 def test_a_detector_is_one_onnx_file_that_needs_no_pytorch(backbone, detector, tmp_path):
     skt.export_onnx(detector, arguments(), tmp_path / "detector.onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["detector.onnx"]
-    assert [node.domain for node in onnx.load(tmp_path / "detector.onnx").graph.node].count("skerry") == 1
+    assert [node.domain for node in onnx.load(tmp_path / "detector.onnx").graph.node].count(
+        "skerry"
+    ) == 1
     session = skerry.onnx.session(tmp_path / "detector.onnx")
-    check(lambda x, at: session.run(None, {"features": x.numpy(), "coords": at.numpy()}), backbone, detector)
+    check(
+        lambda x, at: session.run(None, {"features": x.numpy(), "coords": at.numpy()}),
+        backbone,
+        detector,
+    )
     script = """import sys, numpy as np, skerry.onnx
 given = {"features": np.ones((1, 8), "f4"), "coords": np.array([[1, 2, 2, 2]], "i4")}
 assert skerry.onnx.session("detector.onnx").run(None, given)[0].shape == (2, 3, 7, 8)

@@ -8,11 +8,11 @@ import numpy as np
 import plyfile
 import pypcd4
 import pytest
-from networks import scan_network, small_unet, sparse_input
 from numpy.lib.recfunctions import unstructured_to_structured
 
 import skerry as sk
 import skerry.torch as skt
+from networks import scan_network, small_unet, sparse_input
 from skerry.__main__ import main
 from skerry.scans import label_points
 
@@ -87,7 +87,9 @@ def test_numpy_arrays_gain_a_column(store, skerry, net, cloud):
 def test_ply_keeps_its_faces_and_comments(text, order, skerry, net, cloud):
     records = unstructured_to_structured(cloud, names=["x", "y", "z", "Intensity"])
     faces = np.array([([0, 1, 2],)], [("vertex_indices", "i4", (3,))])
-    elements = [plyfile.PlyElement.describe(*pair) for pair in ((records, "vertex"), (faces, "face"))]
+    elements = [
+        plyfile.PlyElement.describe(*pair) for pair in ((records, "vertex"), (faces, "face"))
+    ]
     plyfile.PlyData(elements, text, order, comments=["by a scanner"]).write("a.PLY")
     assert skerry("a.PLY", "-o", "out.ply")[0] == 0
     result = plyfile.PlyData.read("out.ply")
@@ -111,7 +113,12 @@ def test_an_organised_pcd_keeps_its_header(encoding, skerry, net, cloud, tmp_pat
     assert skerry("a.pcd", "-o", "out.pcd")[0] == 0
     result = pypcd4.PointCloud.from_path("out.pcd")
     header = result.metadata
-    assert (header.width, header.height, header.viewpoint[:3], header.data) == (100, 30, (1, 2, 3), encoding)
+    assert (header.width, header.height, header.viewpoint[:3], header.data) == (
+        100,
+        30,
+        (1, 2, 3),
+        encoding,
+    )
     assert_kept(result.pc_data, given.pc_data)
     np.testing.assert_array_equal(result.pc_data["label"], labels_of(net, cloud))
 
@@ -128,7 +135,9 @@ def survey(points, point_format=6):
     return las
 
 
-@pytest.mark.parametrize(("source", "target", "form"), [("a.las", "b.laz", 3), ("a.LAZ", "b.las", 6)])
+@pytest.mark.parametrize(
+    ("source", "target", "form"), [("a.las", "b.laz", 3), ("a.LAZ", "b.las", 6)]
+)
 def test_las_keeps_its_records_and_coordinate_system(source, target, form, skerry, net, points):
     given = survey(points, form)
     if form == 6:
@@ -233,9 +242,16 @@ def test_tiles_give_the_labels_of_the_untiled_run(settings, offset, points):
 
 def test_inspect_prints_the_graph(skerry, tmp_path):
     said = subprocess.run(
-        [sys.executable, "-m", "skerry", "inspect", "model.safetensors"], capture_output=True, text=True
+        [sys.executable, "-m", "skerry", "inspect", "model.safetensors"],
+        capture_output=True,
+        text=True,
     ).stdout
-    for part in ("conv_input.0 ", "conv submanifold 5x5x5", "conv inverse 2x2x2", "classes: 0 a, 1 b"):
+    for part in (
+        "conv_input.0 ",
+        "conv submanifold 5x5x5",
+        "conv inverse 2x2x2",
+        "classes: 0 a, 1 b",
+    ):
         assert part in said
     skt.export(small_unet(), sparse_input()).save("model.safetensors")
     assert "model.safetensors: the network has no voxel grid" in skerry("a.bin", "-o", "b.bin")[1]

@@ -29,7 +29,9 @@ class _Table(Scan):
         # Mapped anew for each part, or the whole file would come to count as this process's memory.
         for span in spans(self.count):
             array = self._open()
-            yield np.array(array.reshape(-1, *array.shape[array.ndim - (not array.dtype.names) :])[span])
+            yield np.array(
+                array.reshape(-1, *array.shape[array.ndim - (not array.dtype.names) :])[span]
+            )
 
     def chunks(self) -> Iterator[Records]:
         for part in self._parts():
@@ -44,7 +46,11 @@ class _Table(Scan):
             place = self.fields.index(field) if field in self.fields else len(self.fields)
             shape = (*array.shape[:-1], max(place + 1, len(self.fields)))
             if suffix == ".npy":
-                header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+                header = {
+                    "descr": npy.dtype_to_descr(dtype),
+                    "fortran_order": False,
+                    "shape": shape,
+                }
                 npy.write_array_header_1_0(file, header)
             for span, part in zip(spans(self.count), self._parts(), strict=True):
                 columns = [part[:, :place], labels[span, None], part[:, place + 1 :]]
@@ -56,9 +62,13 @@ class NumpyScan(_Table):
         self._path = path
         array = self._open()
         if not array.dtype.names and (array.ndim < 2 or array.dtype.kind not in "fiu"):
-            raise ValueError(f"it must hold numbers of shape [points, columns], got {array.dtype} {array.shape}")
+            raise ValueError(
+                f"it must hold numbers of shape [points, columns], got {array.dtype} {array.shape}"
+            )
         if array.ndim == 2 and not array.dtype.names and array.shape[0] < 9 and array.shape[1] > 64:
-            raise ValueError(f"its shape is {array.shape}, and the points must be the rows: transpose it")
+            raise ValueError(
+                f"its shape is {array.shape}, and the points must be the rows: transpose it"
+            )
         self.fields = list(array.dtype.names or _column_names(array.shape[-1]))
         self.count = math.prod(array.shape if array.dtype.names else array.shape[:-1])
 

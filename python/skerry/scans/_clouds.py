@@ -60,13 +60,17 @@ class PcdScan(_InMemory):
             else:
                 self._hold(pypcd4.PointCloud.from_path(path).pc_data)
         if self.count != self._header.points:
-            raise ValueError(f"its header has {self._header.points} points, and its data {self.count}")
+            raise ValueError(
+                f"its header has {self._header.points} points, and its data {self.count}"
+            )
 
     def write(self, path: Path, suffix: str, field: str, labels: Labels) -> None:
         header = self._header
         if field not in self.fields:
             added = {"fields": field, "size": 1, "type": "U", "count": 1}
-            header = header.derive(**{key: (*getattr(header, key), new) for key, new in added.items()})
+            header = header.derive(
+                **{key: (*getattr(header, key), new) for key, new in added.items()}
+            )
         _save_pcd(path, header, with_labels(self.chunks(), field, labels))
 
 

@@ -47,14 +47,25 @@ def label_file(
         _check_output(source, target, field, overwrite)
         opened = _open(source, columns)
         if field in opened.fields and target.suffix.lower() != ".u8" and not overwrite:
-            raise ValueError(f"it has a field '{field}': name another with --field, or give --overwrite")
+            raise ValueError(
+                f"it has a field '{field}': name another with --field, or give --overwrite"
+            )
         voxels = voxelize(network, _read(opened, settings.columns, origin), tile_size)
         if settings.bounds and opened.count > 0 and len(voxels.coords) == 0:
-            raise ValueError(f"no point is within the model's bounds {settings.bounds}: give --origin")
+            raise ValueError(
+                f"no point is within the model's bounds {settings.bounds}: give --origin"
+            )
         labels = label_voxels(network, voxels, tile_size, progress)
         del voxels
     with _naming(target), _replacing(target) as partial:
-        _write(opened, _format_of(source) == _format_of(target), partial, target.suffix.lower(), field, labels)
+        _write(
+            opened,
+            _format_of(source) == _format_of(target),
+            partial,
+            target.suffix.lower(),
+            field,
+            labels,
+        )
     return labels
 
 
@@ -63,7 +74,9 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ValueError(f"{path}: this format needs {error.name}: pip install 'skerry[scans]'") from error
+        raise ValueError(
+            f"{path}: this format needs {error.name}: pip install 'skerry[scans]'"
+        ) from error
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror or error}") from error
     except ValueError as error:
@@ -90,7 +103,9 @@ def _check_output(source: Path, target: Path, field: str, overwrite: bool) -> No
     if not re.fullmatch(r"[A-Za-z_]\w{0,31}", field, re.ASCII):
         raise ValueError(f"the field's name must be up to 32 letters, digits and _, got {field!r}")
     if _format_of(target) not in (_format_of(source), *_FROM_ANY):
-        raise ValueError(f"its output must be of its own format or {', '.join(_FROM_ANY)}, got {target}")
+        raise ValueError(
+            f"its output must be of its own format or {', '.join(_FROM_ANY)}, got {target}"
+        )
     if not target.parent.is_dir():
         raise ValueError(f"the folder of its output, {target.parent}, does not exist")
     if target.exists() and target.samefile(source) and not overwrite:
@@ -137,4 +152,6 @@ def _write(scan: Scan, is_alike: bool, path: Path, suffix: str, field: str, labe
         with path.open("wb") as file:
             np.save(file, with_labels(scan.chunks(), field, labels), allow_pickle=False)
     else:
-        (write_ply if suffix == ".ply" else write_pcd)(path, with_labels(scan.chunks(), field, labels))
+        (write_ply if suffix == ".ply" else write_pcd)(
+            path, with_labels(scan.chunks(), field, labels)
+        )

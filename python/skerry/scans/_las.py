@@ -23,7 +23,9 @@ class LasScan(Scan):
         for span in spans(self.count):
             points = reader.read_points(span.stop - span.start)
             if span.start + len(points) < span.stop:
-                raise ValueError(f"it is cut short: it has {span.start + len(points)} of {self.count} points")
+                raise ValueError(
+                    f"it is cut short: it has {span.start + len(points)} of {self.count} points"
+                )
             yield span, points
 
     def chunks(self) -> Iterator[Records]:

@@ -29,7 +29,10 @@ class Scan(abc.ABC):
 
 def spans(count: int) -> Iterator[slice]:
     """At least one, so that a scan without points still shows its fields."""
-    return (slice(start, min(start + CHUNK_POINTS, count)) for start in range(0, max(count, 1), CHUNK_POINTS))
+    return (
+        slice(start, min(start + CHUNK_POINTS, count))
+        for start in range(0, max(count, 1), CHUNK_POINTS)
+    )
 
 
 def with_labels(chunks: Iterable[Records], field: str, labels: Labels) -> Records:

@@ -42,7 +42,9 @@ class Network(nn.Module):
     def __init__(self, network: sk.Network) -> None:
         super().__init__()
         if not isinstance(network, sk.Network):
-            raise TypeError(f"Network: network must be a skerry.Network, got {type(network).__name__}")
+            raise TypeError(
+                f"Network: network must be a skerry.Network, got {type(network).__name__}"
+            )
         file = torch.frombuffer(bytearray(network.to_bytes()), dtype=torch.uint8)
         self.register_buffer("file", file, persistent=False)
         _loaded[file.untyped_storage()] = {network.device.name: network}
@@ -121,7 +123,10 @@ def _(file: Tensor, features: Tensor, coords: Tensor, *rest: Any) -> list[Tensor
     unknown = torch.library.get_ctx().new_dynamic_size
     tensors = []
     for kind, on_input_sites, given in outputs:
-        sizes = [size if size >= 0 else coords.shape[0] if on_input_sites else unknown() for size in given]
+        sizes = [
+            size if size >= 0 else coords.shape[0] if on_input_sites else unknown()
+            for size in given
+        ]
         tensors.append(features.new_empty(sizes, dtype=getattr(torch, dtype)))
         if kind == "sparse":
             tensors.append(coords.new_empty(sizes[0], coords.shape[1]))
@@ -155,5 +160,7 @@ def export_onnx(
     varying = {0: torch.export.Dim.AUTO}
     shapes = tuple(varying if isinstance(arg, Tensor) and arg.ndim > 0 else None for arg in args)
     settings = {"dynamic_shapes": shapes, "external_data": False, "verbose": False} | settings
-    table = {torch.ops.skerry.network.default: translate} | settings.pop("custom_translation_table", {})
+    table = {torch.ops.skerry.network.default: translate} | settings.pop(
+        "custom_translation_table", {}
+    )
     torch.onnx.export(module, args, path, dynamo=True, custom_translation_table=table, **settings)

@@ -37,7 +37,8 @@ Tensor unpack(const Context& caller, const Packed& packed) {
   Tensor weight = Tensor::empty(context, packed.shape, packed.dtype);
   if (weight.size() == 0) return weight;
   const TensorOperation operation(context.stream(), "PackedWeight", {&packed.data}, {&weight});
-  visit_platform(context, [&](auto on) { unpack(on, context, packed, by_offset(context, weight)); });
+  visit_platform(context,
+                 [&](auto on) { unpack(on, context, packed, by_offset(context, weight)); });
   return weight;
 }
 

@@ -28,6 +28,7 @@ struct Packed {
   int terms = 1;
   int code_shift = 0;
   bool is_finite = false;
+  bool has_small_pairs = false;  ///< See `simd::kLargestPair`.
 };
 
 /// `weight` is on the context's device, and has two axes or more. The work is queued.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "base/math.h"
 #include "base/visit_dtype.h"
 #include "ops/primitives.h"
 #include "skerry/for_range.h"
@@ -20,24 +21,38 @@ struct SiteVerdict {
   uint64_t not_highest_batch;  // The complement, which turns a maximum into a minimum.
 };
 
-template <class Index>
-struct MakeKey {
-  SKERRY_HOST_DEVICE void operator()(int64_t row, const Index* coords, uint64_t* keys,
+/// Each call takes a run of rows: many on the CPU, one on a GPU. `kAxes` is 0 for any number.
+template <class Index, int kAxes>
+struct MakeKeys {
+  SKERRY_HOST_DEVICE void operator()(int64_t i, const Index* coords, uint64_t* keys,
                                      SiteVerdict* verdict) const {
-    const Index* site = coords + row * (grid.ndim + 1);
-    bool inside = site[0] >= 0 && site[0] <= last_batch;
-    for (int axis = 0; axis < grid.ndim; ++axis) {
-      inside &= static_cast<uint64_t>(site[axis + 1]) < static_cast<uint64_t>(grid.size[axis]);
+    const int axes = kAxes > 0 ? kAxes : grid.ndim;
+    const int64_t first = i * run;
+    const int64_t end = first + run < count ? first + run : count;
+    uint64_t last_key = first > 0 ? grid.key_of(coords + (first - 1) * (axes + 1)) : 0;
+    bool descends = false;
+    uint64_t highest_batch = 0;
+    for (int64_t row = first; row < end; ++row) {
+      const Index* site = coords + row * (axes + 1);
+      uint64_t key = site[0];
+      bool inside = site[0] >= 0 && site[0] <= last_batch;
+      highest_batch = key > highest_batch ? key : highest_batch;
+      for (int axis = 0; axis < axes; ++axis) {
+        inside &= static_cast<uint64_t>(site[axis + 1]) < static_cast<uint64_t>(grid.size[axis]);
+        key = key * grid.size[axis] + site[axis + 1];
+      }
+      if (!inside) return lower_to(&verdict->first_outside, row);
+      descends |= (row > 0) & (last_key >= key);
+      keys[row] = last_key = key;
     }
-    if (!inside) return lower_to(&verdict->first_outside, row);
-    keys[row] = grid.key_of(site);
-    const bool descends = row > 0 && grid.key_of(site - (grid.ndim + 1)) >= keys[row];
-    lower_to(&verdict->first_out_of_order, descends ? row : kNone);
-    lower_to(&verdict->not_highest_batch, ~static_cast<uint64_t>(site[0]));
+    if (descends) lower_to(&verdict->first_out_of_order, first);
+    lower_to(&verdict->not_highest_batch, ~highest_batch);
   }
 
   Grid grid;
   int64_t last_batch;
+  int64_t count;
+  int64_t run;
 };
 
 struct Number {
@@ -147,8 +162,13 @@ Sites sort_sites(std::string_view op, const Context& context, const Tensor& coor
   sites.keys = Buffer<uint64_t>(context, count);
   auto found = new_verdict<SiteVerdict>(context);
   visit_dtype<int32_t, int64_t>(coords.dtype(), [&]<class Index>() {
-    for_range(context.stream(), {count, op, kIndexGrain}, MakeKey<Index>{grid, last_batch},
-              coords.view<const Index>(), sites.keys.view(), found.view());
+    const int64_t run = context.device() == cpu() ? kIndexGrain : 1;
+    const auto make = [&](auto body) {
+      for_range(context.stream(), {ceil_div(count, run), op, 1}, body, coords.view<const Index>(),
+                sites.keys.view(), found.view());
+    };
+    if (grid.ndim == 3) return make(MakeKeys<Index, 3>{grid, last_batch, count, run});
+    make(MakeKeys<Index, 0>{grid, last_batch, count, run});
   });
   const SiteVerdict verdict = read_element(context, found.view());
   if (verdict.first_outside != kNone) {

@@ -47,7 +47,9 @@ def _is_sparse(value: Any) -> bool:
     return all(hasattr(value, name) for name in ("replace_feature", "indices", "spatial_shape"))
 
 
-def _named_leaves(value: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+def _named_leaves(
+    value: Any, name: str = "", above: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Any]]:
     if id(value) in above:
         return
     items: Any = ()

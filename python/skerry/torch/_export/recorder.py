@@ -85,7 +85,9 @@ class Recorder:
         """The first sparse tensor is the input."""
         if self.input is not None:
             return
-        if not (isinstance(features, Tensor) and features.ndim == 2 and features.is_floating_point()):
+        if not (
+            isinstance(features, Tensor) and features.ndim == 2 and features.is_floating_point()
+        ):
             raise ValueError("export: the input's features must be a real [sites, channels] tensor")
         sites = sites_of(coords, shape)
         self.input = features
@@ -148,7 +150,9 @@ class Recorder:
                 self._note_scalar(tensors_in(args))
         elif unknown is None:
             try:
-                self._record(func, _replace(args, values), _replace(kwargs, values), result, written)
+                self._record(
+                    func, _replace(args, values), _replace(kwargs, values), result, written
+                )
                 return result
             except UnrecordableError as error:
                 unknown = self.unknown(self._called(name), str(error))
@@ -206,7 +210,9 @@ class Recorder:
         elif self.input is not None:  # Such as a batch size that is a tensor.
             self.note_size(what)
 
-    def _record(self, func: Any, args: Any, kwargs: Any, result: Any, written: list[Tensor]) -> None:
+    def _record(
+        self, func: Any, args: Any, kwargs: Any, result: Any, written: list[Tensor]
+    ) -> None:
         name = op_name(func)
         doubt = self.branch or (self.reading if self._may_use_reading(name, args) else None)
         is_in_place = func.overloadpacket.__name__ != name
@@ -283,4 +289,6 @@ def _replace(value: Any, values: dict[int, Value | None]) -> Any:
 def _written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     parameters = func._schema.arguments
     given = {parameter.name: arg for parameter, arg in zip(parameters, args, strict=False)} | kwargs
-    return tensors_in([given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write])
+    return tensors_in(
+        [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
+    )

@@ -150,7 +150,9 @@ def _softplus(graph: Graph, x: Rows, beta: float = 1, threshold: float = 20) -> 
 def _prelu(graph: Graph, x: Rows, weight: Tensor) -> Rows:
     if constant(weight).numel() == 1:
         return graph.apply("leaky_relu", x, slope=float(weight))
-    return _binary(graph, "add", affine(graph, _clamp(graph, x, max=0), weight), _clamp(graph, x, 0))
+    return _binary(
+        graph, "add", affine(graph, _clamp(graph, x, max=0), weight), _clamp(graph, x, 0)
+    )
 
 
 @rule("pow")
@@ -183,7 +185,9 @@ RULES.update(
     gelu=lambda graph, x, approximate="none": graph.apply(
         "gelu" if approximate == "none" else "gelu_tanh", x
     ),
-    log_sigmoid_forward=lambda graph, x: (affine(graph, _softplus(graph, affine(graph, x, -1)), -1),),
+    log_sigmoid_forward=lambda graph, x: (
+        affine(graph, _softplus(graph, affine(graph, x, -1)), -1),
+    ),
 )
 
 
@@ -278,7 +282,9 @@ def matrix(graph: Graph, x: Any) -> Step:
 @rule("mm")
 def _linear(graph: Graph, x: Rows, weight: Tensor, bias: Tensor | None = None) -> Rows:
     columns = constant(weight).shape[1]
-    return Rows.of(graph.add("linear", matrix(graph, x), channels=columns, weight=weight, bias=bias))
+    return Rows.of(
+        graph.add("linear", matrix(graph, x), channels=columns, weight=weight, bias=bias)
+    )
 
 
 @rule("addmm")

@@ -92,10 +92,12 @@ def _regroup(x: Dense, shape: torch.Size, hints: list[frozenset[str]]) -> list[l
         # A size of 1 in the example fits on either side. It stays here, unless the next axes ask.
         later = frozenset[str]().union(*hints[number + 1 :])
         ones = next((i for i, f in enumerate(left) if size_of(f) > 1), len(left))
-        needed = next((i for i, s in enumerate(shape[number + 1 :]) if s > 1), len(shape) - number - 1)
+        needed = next(
+            (i for i, s in enumerate(shape[number + 1 :]) if s > 1), len(shape) - number - 1
+        )
         own = hints[number] if hints else frozenset()
         while ones > 0 and left[0] not in later:
-            if ones <= needed and (axis or hints and later) and left[0] not in own:
+            if ones <= needed and (axis or (hints and later)) and left[0] not in own:
                 break
             axis.append(left.pop(0))
             ones -= 1

@@ -25,7 +25,8 @@ Tensor factors_for(const Context& context, const simd::IntegerKernel& kernel, co
   const simd::Rows<std::byte> from = bytes_of(codes);
   const simd::Rows<std::byte> to = bytes_of(factors);
   parallel_for(codes.shape()[0], ceil_div(65536, depth), [&](int64_t begin, int64_t end) {
-    if (from.stride == width) return kernel.prepare(from.at(begin), (end - begin) * width, to.at(begin));
+    if (from.stride == width)
+      return kernel.prepare(from.at(begin), (end - begin) * width, to.at(begin));
     for (int64_t row = begin; row < end; ++row) kernel.prepare(from.at(row), width, to.at(row));
   });
   return factors;
@@ -53,7 +54,8 @@ Buffer<float> padded_vectors(const Context& context, const Epilogue& epilogue,
 
 void multiply_codes(const Context& context, const PairSource& pairs, const RowProduct& product) {
   const Packed& packed = *product.packed;
-  const simd::IntegerKernel kernel = simd::integer_kernel(packed.features == DType::kInt8);
+  const simd::IntegerKernel kernel =
+      simd::integer_kernel(packed.features == DType::kInt8, packed.has_small_pairs);
   if (kernel.terms != packed.terms || kernel.code_shift != packed.code_shift) {
     // It was packed for another SIMD target.
     const auto again = pack(context, unpack(context, packed), packed.features);

@@ -1,11 +1,11 @@
 // Finds the pairs by merging sorted keys, a tile at a time.
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <limits>
 #include <numeric>
 #include <vector>
 
-#include "base/visit_dtype.h"
 #include "ops/conv/cpu/growing.h"
 #include "ops/conv/cpu/search.h"
 #include "ops/conv/cpu/tiles.h"
@@ -18,44 +18,54 @@ namespace {
 template <class Key>
 struct Haystack {
   Haystack(const Context& context, const Sites& sites)
-      : keys(context, sites.size() + kSearchSlack), rows(context, sites.rows.size()) {
+      : keys(context, sites.size() + kSearchSlack), rows(sites.rows.data()), size(sites.size()) {
     const uint64_t* const given = sites.keys.data();
-    Key* key = keys.data();
-    if (rows.size() == 0) {
-      key = std::copy_n(given, sites.size(), key);
-    } else {
-      int32_t* row = rows.data();
-      for (int64_t position = 0; position < rows.size(); ++position) {
+    std::atomic<bool> has_repeats = false;
+    parallel_for(size, 16384, [&](int64_t begin, int64_t end) {
+      std::copy(given + begin, given + end, keys.data() + begin);
+      const Key* own = keys.data();
+      int repeats = sites.repeats_at(begin) ? 1 : 0;
+      for (int64_t i = begin + 1; i < end; ++i) repeats |= int{own[i] == own[i - 1]};
+      if (repeats != 0) has_repeats = true;
+    });
+    if (has_repeats) {
+      lowest_rows = Buffer<int32_t>(context, size);
+      size = 0;
+      for (int64_t position = 0; position < sites.size(); ++position) {
         if (sites.repeats_at(position)) continue;
-        *key++ = static_cast<Key>(given[position]);
-        *row++ = sites.rows.data()[position];
+        keys.data()[size] = static_cast<Key>(given[position]);
+        lowest_rows.data()[size++] = rows[position];
       }
+      rows = lowest_rows.data();
     }
-    size = key - keys.data();
-    std::fill_n(key, kSearchSlack, std::numeric_limits<Key>::max());
+    std::fill_n(keys.data() + size, kSearchSlack, std::numeric_limits<Key>::max());
   }
 
-  void rows_at(const Key* places, int64_t count, int32_t* to) const {
-    if (rows.size() == 0) {
-      std::copy_n(places, count, to);
+  /// The rows at `first` plus each of `places`.
+  void rows_at(int64_t first, const Key* places, int64_t count, int32_t* to) const {
+    if (rows == nullptr) {
+      std::transform(places, places + count, to,
+                     [first](Key at) { return static_cast<int32_t>(first + at); });
     } else {
-      std::transform(places, places + count, to, [row = rows.data()](Key at) { return row[at]; });
+      std::transform(places, places + count, to, [row = rows + first](Key at) { return row[at]; });
     }
   }
 
   Buffer<Key> keys;
-  Buffer<int32_t> rows;  // Empty if they are 0, 1, 2 and so on.
-  int64_t size = 0;
+  const int32_t* rows;  // Null if they are 0, 1, 2 and so on.
+  int64_t size;
+  Buffer<int32_t> lowest_rows;  // Only if sites repeat.
 };
 
-/// Taps that are neighbours along the last axis share a search.
-std::vector<Run> runs_of(const Geometry& geometry) {
+/// Taps that are neighbours along the last axis share a search. They are the first `offsets`.
+std::vector<Run> runs_of(const Geometry& geometry, int offsets) {
   const int last = geometry.fine.ndim - 1;
   const int64_t longest = geometry.dilation[last] == 1 ? kLongestRun : 1;
   std::vector<Run> runs;
-  for (int offset = 0; offset < geometry.volume; offset += runs.back().length) {
+  for (int offset = 0; offset < offsets; offset += runs.back().length) {
     const int64_t taps_left = geometry.kernel[last] - offset % geometry.kernel[last];
-    Run run{offset, static_cast<int>(std::min(longest, taps_left)), {}, 0};
+    Run run{
+        offset, static_cast<int>(std::min({longest, taps_left, int64_t{offsets - offset}})), {}, 0};
     uint64_t key_stride = 1;
     for (int axis = last, rest = offset; axis >= 0; rest /= geometry.kernel[axis--]) {
       run.shift[axis] =
@@ -68,23 +78,39 @@ std::vector<Run> runs_of(const Geometry& geometry) {
   return runs;
 }
 
-template <class Key, class Index>
-void place_windows(const Geometry& geometry, const Index* coords, const Tiles& tiles, int64_t tile,
-                   Repeats repeats, Windows<Key>& windows) {
-  const Grid& fine = windows.fine = geometry.fine;
-  windows.count = tiles.rows_in(tile);
-  for (int64_t slot = 0; slot < tiles.rows_in(tile); ++slot) {
-    const Index* site = coords + int64_t{tiles.target_row(tile, slot)} * (fine.ndim + 1);
-    uint64_t key = site[0];
-    for (int axis = 0; axis < fine.ndim; ++axis) {
-      const uint64_t first = geometry.reach(axis, site[axis + 1], 0);
-      windows.coords[axis][slot] = static_cast<Key>(first);
-      key = key * fine.size[axis] + first;
+/// The coordinates come from the keys, which are at hand and in order. The coordinates' own rows
+/// are all over another core's cache.
+template <class Key>
+void place_windows(const Geometry& geometry, const Sites& sites, int64_t first, Repeats repeats,
+                   Windows<Key>& windows) {
+  using Signed = std::make_signed_t<Key>;
+  const int64_t count = windows.count;
+  typename Windows<Key>::Column rest;
+  std::copy_n(sites.keys.data() + first, count, rest.begin());
+  Key key_stride = 1;
+  for (int axis = geometry.fine.ndim; axis-- > 0; key_stride *= geometry.fine.size[axis]) {
+    const auto size = static_cast<Key>(geometry.coarse.size[axis]);
+    const auto stride = static_cast<Key>(geometry.stride[axis]);
+    const auto padding = static_cast<Key>(geometry.padding[axis]);
+    const double reciprocal = 1 / static_cast<double>(size);
+    // Below this the product is too close to the quotient to land on the wrong side of an integer.
+    const bool multiplies = sizeof(Key) == 4 || uint64_t{rest[count - 1]} < uint64_t{1} << 48;
+    for (int64_t slot = 0; slot < count; ++slot) {
+      const Key quotient =
+          multiplies
+              ? static_cast<Signed>((static_cast<double>(static_cast<Signed>(rest[slot])) + 0.5) *
+                                    reciprocal)
+              : rest[slot] / size;
+      const Key start = (rest[slot] - quotient * size) * stride - padding;
+      windows.coords[axis][slot] = start;
+      windows.keys[slot] += start * key_stride;
+      rest[slot] = quotient;
     }
-    windows.keys[slot] = static_cast<Key>(key);
-    windows.is_wanted[slot] =
-        repeats == Repeats::kShare || !tiles.targets->repeats_at(tile * kTileRows + slot);
   }
+  for (int64_t slot = 0; slot < count; ++slot) windows.keys[slot] += rest[slot] * key_stride;
+  std::fill_n(windows.is_wanted.begin(), count, 1);
+  for (int64_t slot = 0; repeats == Repeats::kSkip && sites.rows.size() > 0 && slot < count; ++slot)
+    windows.is_wanted[slot] = sites.repeats_at(first + slot) ? 0 : 1;
 }
 
 /// A worker's hits, tile after tile.
@@ -105,54 +131,147 @@ struct Hits {
   GrowingList<Key> slots;
 };
 
+/// Among distinct sites, a submanifold window's site meets another at an offset just when that one
+/// meets it at the opposite offset. So only the offsets before the centre are searched.
 template <class Key>
-Tiles join_keys(const Context& context, const Geometry& geometry, const Side& coarse,
-                const Side& fine, Repeats repeats) {
-  Tiles tiles{coarse.sites, geometry.volume, {}, {}, {}};
-  const int64_t groups = tiles.count() * tiles.offsets;
-  tiles.starts = Buffer<int64_t>::zeros(context, groups + 1);
-  int64_t* starts = tiles.starts.data();
-  const Haystack<Key> haystack(context, *fine.sites);
-  const std::vector<Run> runs = runs_of(geometry);
+class Joiner {
+ public:
+  Joiner(const Context& context, const Geometry& geometry, const Side& coarse, const Side& fine)
+      : context_(context),
+        geometry_(geometry),
+        coarse_(coarse),
+        tiles_{coarse.sites, geometry.volume, {}, {}, {}},
+        haystack_(context, *fine.sites),
+        mirrors_(geometry.kind == Kind::kSubmanifold && haystack_.lowest_rows.size() == 0),
+        searched_(mirrors_ ? geometry.volume / 2 : geometry.volume),
+        lists_(get_num_threads()),
+        found_(tiles_.count()),
+        cuts_(context, mirrors_ ? tiles_.count() * searched_ : 0) {}
 
+  Tiles join(Repeats repeats) {
+    const int64_t groups = tiles_.count() * tiles_.offsets;
+    tiles_.starts = Buffer<int64_t>::zeros(context_, groups + 1);
+    int64_t* starts = tiles_.starts.data();
+    const std::vector<Run> runs = runs_of(geometry_, searched_);
+    parallel_for(tiles_.count(), 1, static_cast<int>(lists_.size()),
+                 [&](int64_t tile, int64_t, int worker) { search(tile, runs, repeats, worker); });
+    if (mirrors_) count_mirrored();
+    std::exclusive_scan(starts, starts + groups + 1, starts, int64_t{0});
+    tiles_.sources = Buffer<int32_t>(context_, starts[groups]);
+    tiles_.slots = Buffer<uint16_t>(context_, starts[groups]);
+    parallel_for(tiles_.count(), 1, [&](int64_t tile, int64_t) { fill(tile); });
+    return std::move(tiles_);
+  }
+
+ private:
+  /// Where a tile's hits are.
   struct Found {
     int worker;
     int64_t begin;
   };
-  std::vector<Hits<Key>> lists(get_num_threads());
-  std::vector<Found> found(tiles.count());
-  parallel_for(
-      tiles.count(), 1, static_cast<int>(lists.size()), [&](int64_t tile, int64_t, int worker) {
-        found[tile] = {worker, lists[worker].slots.size};
-        Windows<Key> windows{};
-        visit_dtype<int32_t, int64_t>(coarse.coords.dtype(), [&]<class Index>() {
-          place_windows(geometry, coarse.coords.data<Index>(), tiles, tile, repeats, windows);
-        });
-        for (const Run& run : runs) {
-          lists[worker].add(context, windows, run, haystack, starts + tile * tiles.offsets);
-        }
-      });
-  std::exclusive_scan(starts, starts + groups + 1, starts, int64_t{0});
 
-  tiles.sources = Buffer<int32_t>(context, starts[groups]);
-  tiles.slots = Buffer<uint16_t>(context, starts[groups]);
-  parallel_for(tiles.count(), 1, [&](int64_t tile, int64_t) {
-    const int64_t* own = tiles.starts_of(tile);
-    const int64_t count = own[tiles.offsets] - own[0];
-    const Hits<Key>& hits = lists[found[tile].worker];
-    haystack.rows_at(hits.places.data() + found[tile].begin, count, tiles.sources.data() + own[0]);
-    std::copy_n(hits.slots.data() + found[tile].begin, count, tiles.slots.data() + own[0]);
-    if (geometry.kind != Kind::kSubmanifold) return;
-    for (int64_t pair = own[tiles.offsets / 2]; pair < own[tiles.offsets / 2 + 1]; ++pair) {
-      tiles.sources.data()[pair] = tiles.target_row(tile, tiles.slots.data()[pair]);
+  /// The first hit of some offset whose place is in a given tile.
+  struct Cut {
+    int64_t tile;
+    int64_t hit;  // Among those of that tile and offset.
+  };
+
+  void search(int64_t tile, const std::vector<Run>& runs, Repeats repeats, int worker) {
+    found_[tile] = {worker, lists_[worker].slots.size};
+    Windows<Key> windows{};
+    windows.fine = geometry_.fine;
+    windows.count = tiles_.rows_in(tile);
+    place_windows(geometry_, *coarse_.sites, tile * kTileRows, repeats, windows);
+    for (const Run& run : runs)
+      lists_[worker].add(context_, windows, run, haystack_,
+                         tiles_.starts.data() + tile * tiles_.offsets);
+  }
+
+  /// An offset's places ascend from tile to tile, so those in any one tile are a run of its hits.
+  void count_mirrored() {
+    const int64_t offsets = tiles_.offsets;
+    int64_t* counts = tiles_.starts.data();
+    std::vector<int64_t> passed(tiles_.count());
+    for (int64_t offset = 0; offset < searched_; ++offset) {
+      for (int64_t tile = 0; tile < tiles_.count(); ++tile) {
+        const Key* const first =
+            lists_[found_[tile].worker].places.data() + found_[tile].begin + passed[tile];
+        const Key* const last = first + counts[tile * offsets + offset];
+        passed[tile] += last - first;
+        for (const Key* place = first; place != last;) {
+          const int64_t other = static_cast<int64_t>(*place) / kTileRows;
+          const Key* const next = first_not_below(place, last, (other + 1) * kTileRows);
+          int64_t& count = counts[other * offsets + offsets - 1 - offset];
+          if (count == 0) cuts_.data()[other * searched_ + offset] = {tile, place - first};
+          count += next - std::exchange(place, next);
+        }
+      }
     }
-  });
-  return tiles;
-}
+    for (int64_t tile = 0; tile < tiles_.count(); ++tile)
+      counts[tile * offsets + searched_] = tiles_.rows_in(tile);
+  }
+
+  /// `std::lower_bound`, without a branch to mispredict.
+  static const Key* first_not_below(const Key* first, const Key* last, uint64_t value) {
+    if (last[-1] < value) return last;
+    for (int64_t span = last - first; span > 1; span -= span / 2)
+      first += first[span / 2 - 1] < value ? span / 2 : 0;
+    return first;
+  }
+
+  void fill(int64_t tile) {
+    const int64_t* own = tiles_.starts_of(tile);
+    int32_t* const sources = tiles_.sources.data();
+    uint16_t* const slots = tiles_.slots.data();
+    const Hits<Key>& hits = lists_[found_[tile].worker];
+    const int64_t count = own[searched_] - own[0];
+    haystack_.rows_at(0, hits.places.data() + found_[tile].begin, count, sources + own[0]);
+    std::copy_n(hits.slots.data() + found_[tile].begin, count, slots + own[0]);
+    if (geometry_.kind != Kind::kSubmanifold) return;
+    const int64_t centre = own[tiles_.offsets / 2];
+    std::iota(slots + centre, slots + centre + tiles_.rows_in(tile), 0);
+    if (const int32_t* rows = coarse_.sites->rows.data()) {
+      std::copy_n(rows + tile * kTileRows, tiles_.rows_in(tile), sources + centre);
+    } else {
+      std::iota(sources + centre, sources + centre + tiles_.rows_in(tile),
+                static_cast<int32_t>(tile * kTileRows));
+    }
+    for (int64_t offset = 0; mirrors_ && offset < searched_; ++offset) fill_mirrored(tile, offset);
+  }
+
+  void fill_mirrored(int64_t tile, int64_t offset) {
+    const int64_t* own = tiles_.starts_of(tile) + (tiles_.offsets - 1 - offset);
+    if (own[0] == own[1]) return;
+    Cut cut = cuts_.data()[tile * searched_ + offset];
+    for (int64_t pair = own[0]; pair < own[1]; cut = {cut.tile + 1, 0}) {
+      const int64_t* other = tiles_.starts_of(cut.tile);
+      const Hits<Key>& hits = lists_[found_[cut.tile].worker];
+      const int64_t first = found_[cut.tile].begin + (other[offset] - other[0]) + cut.hit;
+      const int64_t count = std::min(other[offset + 1] - other[offset] - cut.hit, own[1] - pair);
+      haystack_.rows_at(cut.tile * kTileRows, hits.slots.data() + first, count,
+                        tiles_.sources.data() + pair);
+      std::transform(hits.places.data() + first, hits.places.data() + first + count,
+                     tiles_.slots.data() + pair, [](Key place) { return place % Key{kTileRows}; });
+      pair += count;
+    }
+  }
+
+  const Context& context_;
+  const Geometry& geometry_;
+  const Side& coarse_;
+  Tiles tiles_;
+  const Haystack<Key> haystack_;
+  const bool mirrors_;
+  const int searched_;
+  std::vector<Hits<Key>> lists_;
+  std::vector<Found> found_;
+  Buffer<Cut> cuts_;
+};
 
 /// Whether every key fits, and no window reaches so far out of the grid that it would wrap back in.
 bool fits_32_bits(const Geometry& geometry, int64_t batches) {
-  double largest = static_cast<double>(batches) * static_cast<double>(geometry.fine.volume);
+  double largest = static_cast<double>(batches) *
+                   static_cast<double>(std::max(geometry.fine.volume, geometry.coarse.volume));
   for (int axis = 0; axis < geometry.fine.ndim; ++axis) {
     const auto span = [&](const int64_t* steps, int64_t count) {
       return std::abs(static_cast<double>(steps[axis])) * static_cast<double>(count);
@@ -171,8 +290,8 @@ Tiles join(const Context& context, const Geometry& geometry, const Side& coarse,
   // A vector holds twice as many narrow keys.
   const bool is_narrow =
       fits_32_bits(geometry, std::max(coarse.sites->batches, fine.sites->batches));
-  return (is_narrow ? join_keys<uint32_t> : join_keys<uint64_t>)(context, geometry, coarse, fine,
-                                                                 repeats);
+  return is_narrow ? Joiner<uint32_t>(context, geometry, coarse, fine).join(repeats)
+                   : Joiner<uint64_t>(context, geometry, coarse, fine).join(repeats);
 }
 
 }  // namespace skerry::conv

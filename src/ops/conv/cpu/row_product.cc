@@ -154,8 +154,8 @@ struct Candidates {
     for (Tiling tiling : kTilings) {
       tiling.lines = lines_in_strip(tiling.lines, lines);
       tiling.skips_zeros &= can_skip_zeros;
-      const bool must_fill_strip =
-          tiling.skips_zeros || tiling.lines > strip || (strip < lines && strip % tiling.lines != 0);
+      const bool must_fill_strip = tiling.skips_zeros || tiling.lines > strip ||
+                                   (strip < lines && strip % tiling.lines != 0);
       if (strip > 0 && must_fill_strip) tiling.lines = strip;
       const auto is_alike = [&](const Tiling& other) {
         return other.lines == tiling.lines && other.skips_zeros == tiling.skips_zeros;
@@ -185,9 +185,10 @@ void multiply_tiles(const Context& context, std::string_view form, const RowProd
     }
     RowJob<T> job = job_for<T>(product);
     Strips& strips = job.strips;
-    const Candidates candidates(
-        ceil_div(strips.columns, strips.line), strips.strip / strips.line,
-        packed != nullptr ? packed->is_finite : simd::can_skip_zeros<T>(strips.depth, strips.columns));
+    const Candidates candidates(ceil_div(strips.columns, strips.line), strips.strip / strips.line,
+                                packed != nullptr
+                                    ? packed->is_finite
+                                    : simd::can_skip_zeros<T>(strips.depth, strips.columns));
     tuning::run(context,
                 {form, dtype_of<T>(), strips.depth, strips.columns, strips.offsets, pairs.pairs},
                 std::span(candidates.names).first(candidates.count), [&](int candidate) {
@@ -203,7 +204,7 @@ void multiply_tiles(const Context& context, std::string_view form, const RowProd
 
 void convolve(OnCpu /*on*/, const Context& context, const Plan& plan, Direction direction,
               const RowProduct& product) {
-  const std::string_view form = product.packed != nullptr           ? "forward, packed"
+  const std::string_view form = product.packed != nullptr          ? "forward, packed"
                                 : direction == Direction::kForward ? "forward"
                                                                    : "backward";
   multiply_tiles(context, form, product,

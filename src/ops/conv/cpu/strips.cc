@@ -84,6 +84,21 @@ void unpack_strips(const SumType<T>* from, const Strips& strips, T* to) {
   });
 }
 
+bool has_small_pairs(const Tensor& weight) {
+  const Dims& shape = weight.shape();
+  const Dims& strides = weight.strides();
+  int largest = 0;
+  for (int64_t offset = 0; offset < shape[0]; ++offset) {
+    for (int64_t k = 0; k + 1 < shape[1]; k += 2) {
+      const int8_t* row = weight.data<int8_t>() + offset * strides[0] + k * strides[1];
+      for (int64_t i = 0; i < shape[2]; ++i)
+        largest =
+            std::max(largest, std::abs(row[i * strides[2]] + row[i * strides[2] + strides[1]]));
+    }
+  }
+  return largest <= simd::kLargestPair;
+}
+
 template <class Visit>
 void visit_weight(DType dtype, Visit visit) {
   visit_dtype<float, double, Float16, BFloat16, int8_t>(dtype, visit);
@@ -106,7 +121,8 @@ bool pack_strips(const Matrices<const T>& from, const Strips& strips, SumType<T>
         std::fill_n(block, width, 0);
         for (int64_t k = 0; k < strips.depth; ++k) {
           for (int64_t i = 0; i < used; ++i)
-            block[i] -= strips.code_shift * matrix.data[k * from.depth_stride + i * from.column_stride];
+            block[i] -=
+                strips.code_shift * matrix.data[k * from.depth_stride + i * from.column_stride];
         }
         block += width;
       }
@@ -134,9 +150,12 @@ void pack(OnCpu /*on*/, const Context& context, const Tensor& weight, Packed& pa
     const bool may_skip = simd::can_skip_zeros<T>(packed.depth(), packed.columns());
     // Only AVX-512 has the registers to skip zeros across eight lines.
     const int64_t lines = may_skip && current_simd_target() == SimdTarget::kAvx512 ? 8 : 4;
-    packed.strip = simd::kLine<T> * lines_in_strip(lines, ceil_div(packed.columns(), simd::kLine<T>));
+    packed.strip =
+        simd::kLine<T> * lines_in_strip(lines, ceil_div(packed.columns(), simd::kLine<T>));
     if constexpr (std::is_same_v<T, int8_t>) {
-      const simd::IntegerKernel kernel = simd::integer_kernel(packed.features == DType::kInt8);
+      packed.has_small_pairs = has_small_pairs(weight);
+      const simd::IntegerKernel kernel =
+          simd::integer_kernel(packed.features == DType::kInt8, packed.has_small_pairs);
       packed.terms = kernel.terms;
       packed.code_shift = kernel.code_shift;
     } else {
@@ -145,8 +164,8 @@ void pack(OnCpu /*on*/, const Context& context, const Tensor& weight, Packed& pa
     const Strips strips = Strips::of(packed);
     packed.data = Tensor::empty(context, {strips.size()}, dtype_of<SumType<T>>());
     const Dims& strides = weight.strides();
-    packed.is_finite = pack_strips<T>({weight.data<T>(), strides[0], strides[1], strides[2]}, strips,
-                                      packed.data.mutable_data<SumType<T>>(), may_skip);
+    packed.is_finite = pack_strips<T>({weight.data<T>(), strides[0], strides[1], strides[2]},
+                                      strips, packed.data.mutable_data<SumType<T>>(), may_skip);
   });
 }
 

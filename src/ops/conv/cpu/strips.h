@@ -15,9 +15,10 @@ namespace skerry::conv {
 /// depth, and the widths are padded with zeros to whole lines.
 struct Strips {
   static Strips of(const Packed& packed) {
-    return {packed.offsets, packed.depth(), packed.columns(),
-            simd::kLineBytes / itemsize(sum_dtype(packed.dtype)),
-            packed.strip, packed.terms, packed.code_shift};
+    return {packed.offsets,   packed.depth(),
+            packed.columns(), simd::kLineBytes / itemsize(sum_dtype(packed.dtype)),
+            packed.strip,     packed.terms,
+            packed.code_shift};
   }
 
   int64_t count() const { return ceil_div(columns, strip); }

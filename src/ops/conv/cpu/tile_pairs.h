@@ -12,7 +12,9 @@
 namespace skerry::conv {
 
 struct PairSource {
-  int64_t tile_count() const { return tiles != nullptr ? tiles->count() : ceil_div(pairs, kTileRows); }
+  int64_t tile_count() const {
+    return tiles != nullptr ? tiles->count() : ceil_div(pairs, kTileRows);
+  }
 
   int64_t pairs;
   const Tiles* tiles = nullptr;  ///< Without them, pair p is (sources[p], targets[p]) at offset 0.

@@ -47,8 +47,9 @@ class IntegerCores {
       uint32_t a[2][4];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        cuda::load_matrix_x4(a[half], a_tile + ATile::index(Shape::warp_row() + 16 * half + lane % 16,
-                                                            k + lane / 16 * kChunkBytes));
+        cuda::load_matrix_x4(a[half],
+                             a_tile + ATile::index(Shape::warp_row() + 16 * half + lane % 16,
+                                                   k + lane / 16 * kChunkBytes));
       }
 #pragma unroll
       for (int j = 0; j < kFragments; j += 2) {
@@ -103,12 +104,14 @@ class CodeLoader {
 #pragma unroll
     for (int pass = 0; pass < CopyA::kPasses; ++pass) {
       const int32_t source = job_.tiles.source(step_, CopyA::row(pass));
-      CopyA::start(a_tile, pass, job_.a.row<const int8_t>(source) + k, source >= 0 && k < job_.depth);
+      CopyA::start(a_tile, pass, job_.a.row<const int8_t>(source) + k,
+                   source >= 0 && k < job_.depth);
     }
 #pragma unroll
     for (int pass = 0; pass < CopyB::kPasses; ++pass) {
       const int64_t column = column_ + CopyB::row(pass);
-      CopyB::start(b_tile, pass, job_.b.row<const int8_t>(step.offset() * job_.columns + column) + k,
+      CopyB::start(b_tile, pass,
+                   job_.b.row<const int8_t>(step.offset() * job_.columns + column) + k,
                    column < job_.columns && k < job_.depth);
     }
     k_ += Shape::kDepth;
@@ -135,9 +138,9 @@ __device__ __forceinline__ float finish(const IntegerJob& job, float sum, int32_
                            : job.residual.dtype == DType::kInt8
                                ? static_cast<float>(rows.row<const int8_t>(row)[c])
                                : static_cast<float>(rows.row<const uint8_t>(row)[c]);
-    value = __fadd_rn(value, job.residual_scale != nullptr
-                                 ? __fmul_rn(residual, job.residual_scale[c])
-                                 : residual);
+    value =
+        __fadd_rn(value, job.residual_scale != nullptr ? __fmul_rn(residual, job.residual_scale[c])
+                                                       : residual);
   }
   if (job.relu && value < 0) value = 0;
   return job.out_factor != nullptr ? __fmul_rn(value, job.out_factor[c]) : value;
@@ -154,9 +157,10 @@ __device__ __forceinline__ void write_pack(const IntegerJob& job, const Pack<T>&
 }
 
 template <int kColumns, bool kSignedCodes>
-__global__ __launch_bounds__(ShapeFor<kColumns>::kThreads,
-                             kResidentBlocks<IntegerCores<kColumns, kSignedCodes>>) void
-integer_kernel(const __grid_constant__ IntegerJob job) {
+__global__ __launch_bounds__(
+    ShapeFor<kColumns>::kThreads,
+    kResidentBlocks<IntegerCores<
+        kColumns, kSignedCodes>>) void integer_kernel(const __grid_constant__ IntegerJob job) {
   using Math = IntegerCores<kColumns, kSignedCodes>;
   const auto per_tile = static_cast<unsigned>((job.columns + kColumns - 1) / kColumns);
   const auto tile = static_cast<int>(blockIdx.x / per_tile);
@@ -206,7 +210,9 @@ void multiply_codes(const Context& context, const TileView& tiles, const MatrixV
   const auto vector = [](const std::optional<Tensor>& given) {
     return given ? given->data<float>() : nullptr;
   };
-  const auto any = [](const Tensor& matrix) { return AnyMatrix{matrix_view(matrix), matrix.dtype()}; };
+  const auto any = [](const Tensor& matrix) {
+    return AnyMatrix{matrix_view(matrix), matrix.dtype()};
+  };
   const Tensor& out = product.out;
   constexpr int kPack = kPerPack<float>;
   const IntegerJob job{
