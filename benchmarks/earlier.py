@@ -46,7 +46,7 @@ class Process:
         self.peak_bytes = 0
 
     def run(self) -> float:
-        assert self._process.stdin and self._process.stdout
+        assert self._process.stdout
         time.sleep(0.02)  # Until the other process's threads have stopped spinning.
         print(file=self._process.stdin, flush=True)
         seconds, peak = self._process.stdout.readline().split()

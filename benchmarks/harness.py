@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import skerry as sk
-from scan_file import read_scan
 from street import simulate
 
 Work = Callable[[], object]
@@ -45,7 +44,7 @@ def load_points(data: Path, name: str) -> tuple[str, NDArray[np.float32]]:
     """A real scan with its name, or a simulated one if it is absent."""
     path = data / "points" / name
     if path.exists():
-        return name, read_scan(path)
+        return name, np.fromfile(path, "<f4").reshape(-1, 4)
     points = simulate(seed=0)[0]
     return f"a simulated street ({path} is absent)", np.pad(points, ((0, 0), (0, 1)))
 

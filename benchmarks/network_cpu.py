@@ -50,7 +50,8 @@ def loading(bench: Bench, case: Case, network: sk.Network) -> None:
         )
         bench.remarks.append(
             f"Loading {case.title.split(',')[0]} ({path.stat().st_size / 1e6:.1f} MB) takes "
-            f"{1e3 * seconds['load']:.1f} ms, {seconds['load'] / seconds['read']:.2f}x a read of its file."
+            f"{1e3 * seconds['load']:.1f} ms, "
+            f"{seconds['load'] / seconds['read']:.2f}x a read of its file."
         )
 
 
@@ -85,8 +86,8 @@ def beside_earlier(bench: Bench, title: str, own: str, other: str, rounds: int) 
         times = [(new.run(), old.run()) for _ in range(WARM_UP + rounds)][WARM_UP:]
     now, before = (statistics.median(column) for column in zip(*times, strict=True))
     bench.remarks.append(
-        f"{title}{' in the earlier release' if bench.earlier else ''}: {before / now:.2f}x the speed, "
-        f"and a peak of {new.peak_bytes / 1e6:.0f} MB against {old.peak_bytes / 1e6:.0f} MB."
+        f"{title}{' in the earlier release' if bench.earlier else ''}: {before / now:.2f}x the "
+        f"speed, and a peak of {new.peak_bytes / 1e6:.0f} MB against {old.peak_bytes / 1e6:.0f} MB."
     )
 
 

@@ -7,7 +7,14 @@ import importlib
 from collections.abc import Iterator
 from pathlib import Path
 
-MODULES = ("skerry", "skerry.linalg", "skerry.torch", "skerry.torch.distributed")
+MODULES = (
+    "skerry",
+    "skerry.linalg",
+    "skerry.scans",
+    "skerry.onnx",
+    "skerry.torch",
+    "skerry.torch.distributed",
+)
 
 INTRODUCTION = """\
 # API reference

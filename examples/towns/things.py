@@ -107,8 +107,8 @@ def house(rng: Rng, length: float, width: float, height: float) -> list[Solid]:
     for _ in range(rng.integers(4)):  # Porches, bays and balconies.
         size = (u(1, 4), u(1, 3), u(0.3, 3))
         lift = 0 if rng.random() < 0.5 else u(1, max(height - 1, 1))
-        centre = (u(-0.5, 0.5) * length, rng.choice([-0.5, 0.5]) * width, lift + size[2] / 2)
-        parts.append(Solid(BUILDING, centre, size, depth=u(0, 0.05)))
+        place = (u(-0.5, 0.5) * length, rng.choice([-0.5, 0.5]) * width, lift + size[2] / 2)
+        parts.append(Solid(BUILDING, place, size, depth=u(0, 0.05)))
     return parts
 
 

@@ -58,6 +58,11 @@ BAD_FILES = {
     "empty": (lambda points: b"", "empty"),
     "cut": (lambda points: points.tobytes()[:-6], "cut short"),
     "five columns": (lambda points: with_ring(points[:4000]).tobytes(), "5 columns"),
+    "five columns, few points": (lambda points: with_ring(points[:120]).tobytes(), "5 columns"),
+    "pcd with a comment": (
+        lambda points: b"# mine.\nFIELDS x y z i\nDATA bin\n" + points.tobytes(),
+        "PCD",
+    ),
     "three columns": (lambda points: points[:4000, :3].tobytes(), "3 columns"),
     "text": (lambda points: b"1.25 2.5 3.0 0.5\r\n" * 64, "not"),
     "pcd": (lambda points: b"# .PCD v0.7\nDATA" + points.tobytes(), "not"),
@@ -93,6 +98,13 @@ def test_a_scan_with_nothing_in_range_says_so(backbone, points, tmp_path):
 def test_real_scans_are_read(backbone, real_scan, name):
     path = real_scan(name).resolve()
     assert f"{len(read_scan(path))} points" in backbone(path).stdout
+
+
+@pytest.mark.parametrize("count", [1, 5, 20, 150])
+def test_a_few_points_are_still_a_scan(count, backbone, points, tmp_path):
+    points[:count].tofile(tmp_path / "few.bin")
+    assert f"{count} points" in backbone("few.bin").stdout
+    assert len(read_scan(tmp_path / "few.bin")) == count
 
 
 def test_a_short_training_learns_the_ground_and_the_walls(root, points, tmp_path):

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from torch import nn
@@ -15,6 +14,8 @@ import skerry.onnx
 import skerry.spconv.pytorch as spconv
 import skerry.torch as skt
 from networks import error_of, small_unet, sparse_input, trained
+
+onnx = pytest.importorskip("onnx")
 
 
 class Backbone(nn.Module):

@@ -3,10 +3,7 @@
 import subprocess
 import sys
 
-import laspy
 import numpy as np
-import plyfile
-import pypcd4
 import pytest
 from numpy.lib.recfunctions import unstructured_to_structured
 
@@ -15,6 +12,8 @@ import skerry.torch as skt
 from networks import scan_network, small_unet, sparse_input
 from skerry.__main__ import main
 from skerry.scans import label_points
+
+laspy, plyfile, pypcd4 = map(pytest.importorskip, ("laspy", "plyfile", "pypcd4"))
 
 FIELDS = ["x", "y", "z", "intensity"]
 
@@ -189,7 +188,7 @@ def test_bad_files_are_named_and_do_not_stop_the_rest(skerry, cloud, points, tmp
         **dict.fromkeys(["junk.ply", "junk.pcd", "junk.laz", "junk.npy"], ""),
         "short.las": "it is cut short",
         "five.bin": "its rows seem to have 5 columns",
-        "xyz.npy": "the model reads 'intensity', and the file has only x, y, z",
+        "xyz.npy": "the field 'intensity' is needed, and the file has only x, y, z",
         "text.bin": "it is a text file",
         "a.xyz": "a scan's extension must be",
         "empty.bin": "the file is empty",
@@ -256,4 +255,4 @@ def test_inspect_prints_the_graph(skerry, tmp_path):
     skt.export(small_unet(), sparse_input()).save("model.safetensors")
     assert "model.safetensors: the network has no voxel grid" in skerry("a.bin", "-o", "b.bin")[1]
     (tmp_path / "model.safetensors").write_bytes(b"\x02" + bytes(7) + b"{}")
-    assert "is not a Skerry network" in skerry(name="inspect")[1].replace("so it is", "is")
+    assert "is not a Skerry network" in skerry(name="inspect")[1]

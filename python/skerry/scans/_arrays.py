@@ -89,7 +89,8 @@ class RawScan(_Table):
         _refuse_other_numbers(values, self._columns)
         if columns is None and (likelier := _likelier_width(values, self._columns, size // 4)):
             raise ValueError(
-                f"its rows seem to have {likelier} columns, not {self._columns}: say which with --columns"
+                f"its rows seem to have {likelier} columns, not {self._columns}: "
+                "say which with --columns"
             )
         self.count, rest = divmod(size, 4 * self._columns)
         if rest:
@@ -107,7 +108,7 @@ def _refuse_other_formats(start: bytes) -> None:
     kinds = [kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)]
     if b"\nFIELDS " in start[:65536]:
         kinds.append("PCD")
-    if all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start[3:4096]):
+    if not kinds and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start[3:4096]):
         kinds.append("text")
     if kinds:
         raise ValueError(f"it is a {kinds[0]} file, not raw rows of float32")
@@ -116,9 +117,10 @@ def _refuse_other_formats(start: bytes) -> None:
 def _refuse_other_numbers(values: NDArray[np.float32], width: int) -> None:
     """Other data read as float32 is mostly huge or tiny. NaN is how sensors say "no return"."""
     sizes = np.abs(values[: len(values) // width * width].reshape(-1, width)[:, :3])
-    is_absurd = (np.isfinite(sizes) & (sizes > 1e7)) | ((sizes > 0) & (sizes < 1e-18))
+    with np.errstate(invalid="ignore"):
+        is_absurd = (np.isfinite(sizes) & (sizes > 1e7)) | ((sizes > 0) & (sizes < 1e-18))
     if is_absurd.any(axis=1).sum() > len(sizes) // 20 + 1:
-        raise ValueError("read as rows of float32, it holds no plausible coordinates")
+        raise ValueError("it is not a scan: as rows of float32 it has no plausible coordinates")
 
 
 def _likelier_width(values: NDArray[np.float32], width: int, total: int) -> int | None:

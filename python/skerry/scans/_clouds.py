@@ -98,5 +98,5 @@ def _save_pcd(path: Path, header: Any, records: Records) -> None:
         return pypcd4.PointCloud(header, records).save(path, header.data)  # type: ignore[no-any-return]
     # pypcd4 keeps ten decimals, which loses small numbers and packed colours.
     digits = {"f4": "%.9g", "f8": "%.17g"}
-    formats = [digits.get(records.dtype[i].str[1:], "%d") for i in range(len(records.dtype))]
+    formats = [digits.get(records.dtype[name].str[1:], "%d") for name in records.dtype.names or ()]
     np.savetxt(path, records, formats, header=header.compose_header().rstrip(), comments="")

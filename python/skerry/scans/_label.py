@@ -69,6 +69,23 @@ def label_file(
     return labels
 
 
+def read_points(
+    scan: str | os.PathLike[str],
+    fields: Sequence[str] | None = None,
+    *,
+    columns: int | None = None,
+    origin: Sequence[float] | None = None,
+) -> NDArray[Any]:
+    """[points, fields], by default with all of them: in float32 if that loses nothing.
+
+    For `Network.voxelize` and `Network.label`, give `network.scan.columns`. A file with an unknown
+    extension is read as a .bin.
+    """
+    with _naming(Path(scan)):
+        opened = _open(Path(scan), columns, is_raw_by_default=True)
+        return _read(opened, opened.fields if fields is None else list(fields), origin)
+
+
 @contextlib.contextmanager
 def _naming(path: Path) -> Iterator[None]:
     try:
@@ -112,10 +129,10 @@ def _check_output(source: Path, target: Path, field: str, overwrite: bool) -> No
         raise ValueError("its output would replace it: give --overwrite to allow that")
 
 
-def _open(path: Path, columns: int | None) -> Scan:
+def _open(path: Path, columns: int | None, is_raw_by_default: bool = False) -> Scan:
     if path.stat().st_size == 0:
         raise ValueError("the file is empty")
-    if _format_of(path) == ".bin":
+    if _format_of(path) == ".bin" or (is_raw_by_default and _format_of(path) not in SUFFIXES):
         return RawScan(path, columns)
     readers: dict[str, Any] = {".npy": NumpyScan, ".ply": PlyScan, ".pcd": PcdScan, ".las": LasScan}
     if _format_of(path) not in readers:
@@ -128,9 +145,8 @@ def _read(scan: Scan, wanted: list[str], origin: Sequence[float] | None) -> NDAr
     by_lower_case = {name.lower(): name for name in scan.fields}
     names = [name if name in scan.fields else by_lower_case.get(name.lower()) for name in wanted]
     if None in names:
-        raise ValueError(
-            f"the model reads '{wanted[names.index(None)]}', and the file has only {', '.join(scan.fields)}"
-        )
+        missing, present = wanted[names.index(None)], ", ".join(scan.fields)
+        raise ValueError(f"the field '{missing}' is needed, and the file has only {present}")
     points, done, fits_float32 = np.empty((scan.count, len(names))), 0, True
     for chunk in scan.chunks():
         part = points[done : (done := done + len(chunk))]

@@ -148,7 +148,11 @@ def export_onnx(
     def translate(file, features, coords, shape, batch_size, results):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
         def listed(size: Any) -> Any:
             is_known = isinstance(size, int)
-            return opset18.Constant(value_ints=[size]) if is_known else opset18.Reshape(size, [1])
+            return (
+                opset18.Constant(value_ints=[size])
+                if is_known
+                else opset18.Reshape(size, listed(1))
+            )
 
         grid = opset18.Concat(*map(listed, shape), axis=0)
         inputs = [file, features, coords, grid, listed(-1 if batch_size is None else batch_size)]
@@ -159,8 +163,7 @@ def export_onnx(
 
     varying = {0: torch.export.Dim.AUTO}
     shapes = tuple(varying if isinstance(arg, Tensor) and arg.ndim > 0 else None for arg in args)
-    settings = {"dynamic_shapes": shapes, "external_data": False, "verbose": False} | settings
-    table = {torch.ops.skerry.network.default: translate} | settings.pop(
-        "custom_translation_table", {}
-    )
-    torch.onnx.export(module, args, path, dynamo=True, custom_translation_table=table, **settings)
+    table = {torch.ops.skerry.network.default: translate}
+    settings["custom_translation_table"] = table | settings.get("custom_translation_table", {})
+    defaults: dict[str, Any] = {"dynamic_shapes": shapes, "external_data": False, "verbose": False}
+    torch.onnx.export(module, args, path, dynamo=True, **(defaults | settings))

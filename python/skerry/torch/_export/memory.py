@@ -18,7 +18,7 @@ class _Storage:
 
 def _key(tensor: Tensor) -> Hashable:
     is_strided = tensor.layout == torch.strided
-    return StorageWeakRef(tensor.untyped_storage()) if is_strided else id(tensor)
+    return StorageWeakRef(tensor.untyped_storage()) if is_strided else id(tensor)  # type: ignore[no-untyped-call]
 
 
 def _view(tensor: Tensor) -> Hashable:
@@ -39,7 +39,7 @@ class Memory:
     def get(self, tensor: Tensor) -> Value | None:
         """None stands for a constant."""
         storage = self._storages.get(_key(tensor))
-        return storage and storage.views.get(_view(tensor), storage.otherwise)
+        return storage.views.get(_view(tensor), storage.otherwise) if storage else None
 
     def add(self, tensor: Tensor, value: Value) -> None:
         """For a new tensor, or a new view."""

@@ -20,7 +20,7 @@ _TAKE_SHAPES = {"view", "reshape", "expand", "unflatten", "broadcast_to"}
 _SITES = frozenset({"sites"})
 
 
-class _Ops(TorchDispatchMode):
+class _Ops(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder, kwargs = hooks.recorder(), kwargs or {}
         if recorder is None:

@@ -1,4 +1,4 @@
-"""Follows one call op by op. Whatever has no step is marked `Unknown`, as is all that comes of it."""
+"""Follows one call op by op. Whatever has no step is `Unknown`, as is all that comes of it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

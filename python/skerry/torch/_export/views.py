@@ -65,7 +65,7 @@ def view_dense(
         return Dense(graph.add("permute", x.step, axes=order), [x.axes[i] for i in order], x.sizes)
     if name not in _RESHAPES:
         raise UnrecordableError("a dense tensor can only be reshaped or permuted")
-    hints = [getattr(size, "axes", frozenset()) for size in asked]
+    hints: list[frozenset[str]] = [getattr(size, "axes", frozenset()) for size in asked]
     axes = _regroup(x, result.shape, hints if len(hints) == result.ndim else [])
     return Dense(graph.add("reshape", x.step, shape=axes), axes, x.sizes)
 
