@@ -83,7 +83,7 @@ class SKERRY_API SparseConv {
  private:
   std::string name_;
   SparseConvSpec spec_;
-  Tensor weight_;
+  std::optional<PackedWeight> weight_;
   SparseConvOptions options_;
 };
 

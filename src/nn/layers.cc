@@ -61,7 +61,7 @@ SparseConv::SparseConv(const Context& context, const Weights& weights, std::stri
   if (spec_.kind == ConvKind::kInverse && spec_.key.empty()) {
     fail(name_, "an inverse layer needs the key of the layer that it undoes");
   }
-  weight_ = load_weight(context, weights, name_, spec_);
+  weight_.emplace(context, load_weight(context, weights, name_, spec_));
   options_ = load_options(context, weights, name_, spec_);
   context.stream().synchronize();
 }
@@ -96,7 +96,7 @@ Rulebook SparseConv::rulebook(const Context& context, const SparseTensor& input)
 SparseTensor SparseConv::operator()(const Context& context, const SparseTensor& input,
                                     const std::optional<Tensor>& residual) const {
   const Arguments arguments(name_, context);
-  arguments.check_device("the layer", weight_.device());
+  arguments.check_device("the layer", weight_.value().device());
   const Rulebook book = rulebook(context, input);
   arguments.check("features", input.features, {book.num_inputs(), spec_.in_channels}, spec_.dtype);
   if (residual)
@@ -104,7 +104,7 @@ SparseTensor SparseConv::operator()(const Context& context, const SparseTensor& 
 
   SparseConvOptions options = options_;
   options.residual = residual;
-  SparseTensor output{sparse_conv(context, input.features, weight_, book, options),
+  SparseTensor output{sparse_conv(context, input.features, weight_.value(), book, options),
                       book.out_coords(), book.out_shape(), input.rulebooks};
   if (has_key(spec_)) output.rulebooks.try_emplace(spec_.key, book);
   return output;

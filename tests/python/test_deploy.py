@@ -93,20 +93,23 @@ def test_bad_weights_are_named(model, backbone, tmp_path):
     assert error().startswith("is cut short")
 
 
-def test_the_manual_prints_the_same_in_both_languages(root, build, tmp_path):
+@pytest.mark.parametrize("page", ["deploy.md", "layers.md"])
+def test_the_manual_prints_the_same_in_both_languages(page, root, build, tmp_path):
     def run(*command):
         return subprocess.run(
             command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True
         ).stdout
 
-    page = (root / "docs/deploy.md").read_text("utf-8")
-    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
-    (tmp_path / "infer.cc").write_text(blocks["cpp"])
-    (tmp_path / "CMakeLists.txt").write_text(blocks["cmake"])
+    def code(language, name=page):
+        text = (root / "docs" / name).read_text("utf-8")
+        return "".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+
+    (tmp_path / "infer.cc").write_text(code("cpp"))
+    (tmp_path / "CMakeLists.txt").write_text(code("cmake", "deploy.md"))
     run("cmake", "--install", build, "--prefix", tmp_path / "prefix")
     run("cmake", "-G", "Ninja", "-B", "build", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}")
     run("cmake", "--build", "build")
 
-    expected = np.array(run(sys.executable, "-c", blocks["python"]).split(), float)
+    expected = np.array(run(sys.executable, "-c", code("python")).split(), float)
     assert expected.size == 4
     np.testing.assert_allclose(np.array(run("build/infer").split(), float), expected, atol=1e-5)

@@ -120,12 +120,12 @@ def test_memory_follows_the_input(net):
     pool = sk.find_device("cpu").pool
     large, small = sparse_input(40_000, shape=(40, 40, 40)), sparse_input()
     own = sk.Network.from_bytes(net.to_bytes())
-    before = pool.stats.bytes_in_use
+    before = pool.stats().bytes_in_use
     run(own, large)
-    held = pool.stats.bytes_in_use - before
+    held = pool.stats().bytes_in_use - before
     for _ in range(6):
         run(own, small)
-    assert pool.stats.bytes_in_use - before < held / 4
+    assert pool.stats().bytes_in_use - before < held / 4
 
 
 def test_the_reach_is_what_an_input_can_change():
