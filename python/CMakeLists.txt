@@ -9,6 +9,7 @@ find_package(nanobind CONFIG REQUIRED)
 # The stable ABI takes effect from Python 3.12 on.
 nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/attention.cc
+  bindings/batch_norm.cc
   bindings/call.cc
   bindings/conv.cc
   bindings/current.cc
@@ -24,11 +25,13 @@ nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/optim.cc
   bindings/pattern.cc
   bindings/pickle.cc
+  bindings/pool.cc
   bindings/reductions.cc
   bindings/rows.cc
   bindings/rulebook.cc
   bindings/runtime.cc
   bindings/settings.cc
+  bindings/sites.cc
   bindings/tensor.cc
   bindings/views.cc)
 get_property(skerry_parts GLOBAL PROPERTY SKERRY_PARTS)

@@ -189,7 +189,8 @@ class SKERRY_API Network {
   /// uint8 [points]: the class with the highest score in each point's voxel, or `kUnlabelled`.
   Tensor label(const Context& context, const Tensor& points) const;
 
-  /// For each axis, how many cells away an input can be and still change an output's row.
+  /// For each axis, how many cells away an input can be and still change an output's row. Throws if
+  /// there is no such limit, as with a global step.
   Dims reach() const;
 
   /// For each axis, the shift of the input that moves every level's sites by whole cells.
@@ -202,7 +203,7 @@ class SKERRY_API Network {
   DType dtype() const;      ///< Of the outputs.
   DType precision() const;  ///< Of the weights: int8 if any layer's is.
   int64_t in_channels() const;
-  const Dims& shape() const;  ///< That of the exported example.
+  const Dims& shape() const;  ///< That of the exported example, or zeros if the grid has no edge.
 
   /// The graph as a table.
   std::string to_string() const;

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "skerry/api.h"
 #include "skerry/context.h"
@@ -18,6 +19,7 @@ class Plan;
 }
 
 inline constexpr int kMaxSpatialAxes = 4;
+inline constexpr int kMaxListedAxes = 7;  ///< On a grid that has no edge.
 inline constexpr int64_t kMaxKernelVolume = 32768;
 
 /// The most sites, points or indexed rows. It is also the largest stride, padding and dilation.
@@ -72,6 +74,13 @@ class SKERRY_API Rulebook {
                              const PerAxis& padding = 0, const PerAxis& dilation = 1,
                              const PerAxis& output_padding = 0,
                              Duplicates duplicates = Duplicates::kAllow);
+
+  /// Between given sites, on a grid that has no edge: coordinates may be negative, as
+  /// skerry/sites.h says. Input i meets output o at offset q if i = o × stride + offsets[q].
+  /// `kernel_size()` is the number of offsets, and the shapes are empty. If rows repeat a
+  /// coordinate, the lowest-numbered input stands for the site.
+  static Rulebook between(const Context& context, const Tensor& in_coords, const Tensor& out_coords,
+                          const std::vector<Dims>& offsets, const PerAxis& stride = 1);
 
   /// The same pairs with the roles swapped, which restores this rulebook's input rows and shape.
   Rulebook inverse(const Context& context) const;

@@ -50,6 +50,11 @@ struct SparseConvOptions {
   bool relu = false;
   bool allow_tf32 = false;  ///< Lets a GPU round float32 factors to 11 bits, for its tensor cores.
   std::optional<Tensor> out = {};
+
+  /// Each group of the output's channels reads one group of the input's, and the weight is
+  /// [*kernel size, in channels / groups, out channels]. With as many groups as channels, that is a
+  /// depthwise convolution.
+  int64_t groups = 1;
 };
 
 /// Row o of the result sums features[i] × weight[q] over the pairs (i, o, q) of `book`.
@@ -62,12 +67,23 @@ SKERRY_API Tensor sparse_conv(const Context& context, const Tensor& features,
                               const PackedWeight& weight, const Rulebook& book,
                               const SparseConvOptions& options = {});
 
+struct MeasuredFeatures {
+  Tensor features;
+  Tensor moments;  ///< As `channel_moments` describes them.
+};
+
+/// `sparse_conv` before a BatchNorm. The CPU measures each tile while that is still in its cache.
+SKERRY_API MeasuredFeatures sparse_conv_with_moments(const Context& context, const Tensor& features,
+                                                     const Tensor& weight, const Rulebook& book,
+                                                     const SparseConvOptions& options = {});
+
 /// Which gradients to compute.
 struct SparseConvBackwardOptions {
   bool need_features = true;
   bool need_weight = true;
   bool need_bias = true;
   bool allow_tf32 = false;
+  int64_t groups = 1;
 };
 
 struct SparseConvGradients {
@@ -76,7 +92,7 @@ struct SparseConvGradients {
   std::optional<Tensor> bias;
 };
 
-/// The gradients of `sparse_conv` with a bias and no other option.
+/// The gradients of `sparse_conv` with a bias, groups and no other option.
 SKERRY_API SparseConvGradients sparse_conv_backward(const Context& context,
                                                     const Tensor& grad_output,
                                                     const Tensor& features, const Tensor& weight,

@@ -82,6 +82,14 @@ Dims Call::integers(std::string_view name, nb::handle object) const {
   });
 }
 
+std::vector<Dims> Call::offsets(nb::handle object) const {
+  if (!nb::isinstance<nb::iterable>(object))
+    fail<TypeError>(op_, "offsets must be a sequence, got {}", nb::inst_name(object).c_str());
+  std::vector<Dims> all;
+  for (const nb::handle offset : object) all.push_back(integers("each offset", offset));
+  return all;
+}
+
 std::vector<double> Call::numbers(std::string_view name, nb::handle object) const {
   return naming(op_, name, "a number or a sequence of numbers", [&] {
     const nb::object plain =

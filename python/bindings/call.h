@@ -27,6 +27,10 @@ class Integers : public nb::object {
   NB_OBJECT_DEFAULT(Integers, object, "skerry._typing.Integers", is_any_object)
 };
 
+class Offsets : public nb::object {
+  NB_OBJECT_DEFAULT(Offsets, object, "skerry._typing.Offsets", is_any_object)
+};
+
 class Numbers : public nb::object {
   NB_OBJECT_DEFAULT(Numbers, object, "skerry._typing.Numbers", is_any_object)
 };
@@ -56,6 +60,9 @@ class Call {
 
   /// One integer, or a sequence of them.
   Dims integers(std::string_view name, nb::handle object) const;
+
+  /// A sequence of those.
+  std::vector<Dims> offsets(nb::handle object) const;
 
   /// One number, or a sequence, or a sequence of sequences, flattened.
   std::vector<double> numbers(std::string_view name, nb::handle object) const;

@@ -1,4 +1,4 @@
-// Convolution, pooling, gather-GEMM-scatter, and conversions to and from dense tensors.
+// Convolution, gather-GEMM-scatter, and conversions to and from dense tensors.
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
@@ -15,7 +15,6 @@
 #include "skerry/parallel.h"
 #include "skerry/sparse_conv.h"
 #include "skerry/sparse_dense.h"
-#include "skerry/sparse_max_pool.h"
 #include "tensor/operands.h"
 
 namespace skerry::python {
@@ -30,7 +29,7 @@ class WeightLike : public nb::object {
 Tensor call_sparse_conv(const ArrayLike& features, const WeightLike& weight, const Rulebook& book,
                         const MaybeArray& bias, const MaybeArray& scale, const MaybeArray& shift,
                         const MaybeArray& residual, bool relu, bool allow_tf32,
-                        const MaybeArray& out) {
+                        const MaybeArray& out, int64_t groups) {
   Call call("sparse_conv");
   const Tensor x = call.array("features", features);
   const PackedWeight* packed = nullptr;
@@ -43,11 +42,24 @@ Tensor call_sparse_conv(const ArrayLike& features, const WeightLike& weight, con
                                   call.array("residual", residual),
                                   relu,
                                   allow_tf32,
-                                  call.out(out)};
+                                  call.out(out), groups};
   return call.run([&](const Context& context) {
     return packed != nullptr ? sparse_conv(context, x, *packed, book, options)
                              : sparse_conv(context, x, w, book, options);
   });
+}
+
+auto call_sparse_conv_with_moments(const ArrayLike& features, const ArrayLike& weight,
+                                   const Rulebook& book, const MaybeArray& bias, bool allow_tf32,
+                                   int64_t groups) {
+  Call call("sparse_conv_with_moments");
+  const Tensor x = call.array("features", features);
+  const Tensor w = call.array("weight", weight);
+  const SparseConvOptions options{
+      .bias = call.array("bias", bias), .allow_tf32 = allow_tf32, .groups = groups};
+  const MeasuredFeatures result = call.run(
+      [&](const Context& context) { return sparse_conv_with_moments(context, x, w, book, options); });
+  return std::tuple(result.features, result.moments);
 }
 
 /// A hash of the memory that a tensor on the CPU spans, at the speed of reading it.
@@ -112,14 +124,14 @@ void bind_packed_weight(nb::module_& module) {
 
 auto call_sparse_conv_backward(const ArrayLike& grad_output, const ArrayLike& features,
                                const ArrayLike& weight, const Rulebook& book, bool need_features,
-                               bool need_weight, bool need_bias, bool allow_tf32) {
+                               bool need_weight, bool need_bias, bool allow_tf32, int64_t groups) {
   Call call("sparse_conv_backward");
   const Tensor x = call.array("features", features);
   const Tensor w = call.array("weight", weight);
   const Tensor dy = call.array("grad_output", grad_output);
   const SparseConvGradients grads = call.run([&](const Context& context) {
     return sparse_conv_backward(context, dy, x, w, book,
-                                {need_features, need_weight, need_bias, allow_tf32});
+                                {need_features, need_weight, need_bias, allow_tf32, groups});
   });
   return std::tuple(grads.features, grads.weight, grads.bias);
 }
@@ -149,30 +161,6 @@ Tensor call_gather_gemm_scatter(const ArrayLike& a, const ArrayLike& b, const Ma
                                          call.out(out)};
   return call.run(
       [&](const Context& context) { return gather_gemm_scatter(context, left, right, options); });
-}
-
-void bind_pooling(nb::module_& module) {
-  module.def(
-      "sparse_max_pool",
-      [](const ArrayLike& features, const Rulebook& book) {
-        Call call("sparse_max_pool");
-        const Tensor x = call.array("features", features);
-        return call.run([&](const Context& context) { return sparse_max_pool(context, x, book); });
-      },
-      "features"_a, "book"_a,
-      "The maximum, channel by channel, of the input rows that `book` pairs with each output.\n\n"
-      "It may be negative. A NaN wins, and an output without pairs is 0.");
-  module.def(
-      "sparse_max_pool_backward",
-      [](const ArrayLike& grad_output, const ArrayLike& features, const Rulebook& book) {
-        Call call("sparse_max_pool_backward");
-        const Tensor x = call.array("features", features);
-        const Tensor dy = call.array("grad_output", grad_output);
-        return call.run(
-            [&](const Context& context) { return sparse_max_pool_backward(context, dy, x, book); });
-      },
-      "grad_output"_a, "features"_a, "book"_a,
-      "The gradient of the features. A tie sends it to the lowest-numbered row.");
 }
 
 /// `sparse_to_dense`, which is also the backward of `dense_to_sparse`.
@@ -230,15 +218,19 @@ void bind_conv(nb::module_& module) {
   module.def("sparse_conv", call_sparse_conv, "features"_a, "weight"_a, "book"_a,
              "bias"_a = nb::none(), nb::kw_only(), "scale"_a = nb::none(), "shift"_a = nb::none(),
              "residual"_a = nb::none(), "relu"_a = false, "allow_tf32"_a = false,
-             "out"_a = nb::none(),
+             "out"_a = nb::none(), "groups"_a = 1,
              R"(Output row o sums features[i] @ weight[q] over the pairs (i, o, q) of `book`.
 
 `features` is [inputs, in channels] and `weight` is [*kernel size, in channels, out channels], both
 float32, float64, float16 or bfloat16. The result is relu((sum + bias) * scale + shift + residual),
-rounded once. Beside halves, the three vectors may be float32. `residual` may be `out`.)");
+rounded once. Beside halves, the three vectors may be float32. `residual` may be `out`. With `groups`,
+the weight has in channels / groups, as in a dense convolution.)");
+  module.def("sparse_conv_with_moments", call_sparse_conv_with_moments, "features"_a, "weight"_a,
+             "book"_a, "bias"_a = nb::none(), nb::kw_only(), "allow_tf32"_a = false, "groups"_a = 1,
+             "`sparse_conv`, and the `channel_moments` of its result without another pass over it.");
   module.def("sparse_conv_backward", call_sparse_conv_backward, "grad_output"_a, "features"_a,
              "weight"_a, "book"_a, nb::kw_only(), "need_features"_a = true, "need_weight"_a = true,
-             "need_bias"_a = true, "allow_tf32"_a = false,
+             "need_bias"_a = true, "allow_tf32"_a = false, "groups"_a = 1,
              "The gradients of features, weight and bias, with None for those not needed.");
   module.def("gather_gemm_scatter", call_gather_gemm_scatter, "a"_a, "b"_a, "c"_a = nb::none(),
              "form"_a = "NN", "a_rows"_a = nb::none(), "b_rows"_a = nb::none(),
@@ -252,7 +244,6 @@ TN: out = alpha * a[a_rows].T @ b[b_rows] + beta * c
 
 An absent list stands for all rows. `c_rows` must be distinct. Other rows of `out` are left alone;
 without `out` they are those of `c`, or else zeros up to the last row in `c_rows`.)");
-  bind_pooling(module);
   bind_dense(module);
 }
 

@@ -43,6 +43,9 @@ NB_MODULE(_core, module) {
   bind_rulebook(module);
   bind_pickling();
   bind_conv(module);
+  bind_sites(module);
+  bind_pool(module);
+  bind_batch_norm(module);
   bind_network(module);
   bind_pattern(module);
   bind_attention(module);

@@ -103,13 +103,50 @@ struct Recipe {
   bool inverted;
 };
 
+/// The same for `Rulebook::between`.
+struct ListedRecipe {
+  static ListedRecipe of(const Rulebook& book) {
+    const conv::Layer layer = book.plan()->inverted ? book.plan()->swapped() : *book.plan();
+    return {kBuilder, layer.in.coords, layer.out.coords, layer.listed->offsets, layer.listed->stride,
+            book.plan()->inverted};
+  }
+
+  Rulebook build(Device& device) const {
+    const Context context = current_context(device);
+    const ReleaseGil release;
+    const Rulebook book = Rulebook::between(context, in_coords.to(context), out_coords.to(context),
+                                            offsets, stride);
+    return inverted ? book.inverse(context) : book;
+  }
+
+  static constexpr const char* kBuilder = "between";
+
+  std::string builder;
+  Tensor in_coords, out_coords;
+  std::vector<Dims> offsets;
+  Dims stride;
+  bool inverted;
+};
+
 State rulebook_state(const Rulebook& book) {
+  if (book.plan()->listed != nullptr) {
+    const ListedRecipe recipe = ListedRecipe::of(book);
+    return pickled(recipe.builder, recipe.in_coords, recipe.out_coords, recipe.offsets,
+                   recipe.stride, recipe.inverted);
+  }
   const Recipe recipe = Recipe::of(book);
   return pickled(recipe.builder, recipe.coords, recipe.shape, recipe.kernel_size, recipe.stride,
                  recipe.padding, recipe.dilation, recipe.output_padding, recipe.inverted);
 }
 
 void restore_rulebook(Rulebook& self, const State& state) {
+  if (state.size() > 1 && nb::str(ListedRecipe::kBuilder).equal(state[1])) {
+    const auto recipe = std::apply(
+        [](const auto&... fields) { return ListedRecipe{fields...}; },
+        unpickled<std::string, Tensor, Tensor, std::vector<Dims>, Dims, bool>("Rulebook", state));
+    new (&self) Rulebook(recipe.build(recipe.in_coords.device()));
+    return;
+  }
   const Recipe recipe = std::apply(
       [](const auto&... fields) { return Recipe{fields...}; },
       unpickled<std::string, Tensor, Dims, Dims, Dims, Dims, Dims, Dims, bool>("Rulebook", state));
@@ -118,7 +155,9 @@ void restore_rulebook(Rulebook& self, const State& state) {
 
 Rulebook move_rulebook(const Rulebook& book, const DeviceLike& destination) {
   Device& device = resolve(destination);
-  return device == book.device() ? book : Recipe::of(book).build(device);
+  if (device == book.device()) return book;
+  return book.plan()->listed != nullptr ? ListedRecipe::of(book).build(device)
+                                        : Recipe::of(book).build(device);
 }
 
 }  // namespace

@@ -135,6 +135,24 @@ one stands for the site, unless `duplicates` is 'raise'. Build once, and share a
           "coords"_a, "shape"_a, "kernel_size"_a, "stride"_a = 1, "padding"_a = 0, "dilation"_a = 1,
           "output_padding"_a = 0, nb::kw_only(), "duplicates"_a = "allow",
           "The outputs are the sites that a dense transposed convolution reaches, ascending.")
+      .def_static(
+          "between",
+          [](const ArrayLike& in_coords, const ArrayLike& out_coords, const Offsets& offsets,
+             const Integers& stride) {
+            Call call("Rulebook.between");
+            const Tensor in = call.array("in_coords", in_coords);
+            const Tensor out = call.array("out_coords", out_coords);
+            const std::vector<Dims> listed = call.offsets(offsets);
+            const Dims steps = call.integers("stride", stride);
+            return call.run([&](const Context& context) {
+              return Rulebook::between(context, in, out, listed, steps);
+            });
+          },
+          "in_coords"_a, "out_coords"_a, "offsets"_a, "stride"_a = 1,
+          R"(Between given sites: input i meets output o at offset q if i = o * stride + offsets[q].
+
+The grid has no edge, and 1 to 7 axes, so coordinates may be negative. `kernel_size` is the number
+of offsets, and the shapes are empty.)")
       .def(
           "inverse",
           [](const Rulebook& self) { return self.inverse(current_context(self.device())); },

@@ -15,4 +15,5 @@ DTypeLike: TypeAlias = object  # A `DType`, one of NumPy or PyTorch, or its name
 GradientLike: TypeAlias = ArrayLike | SelectedRows
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | SupportsDLPack
 Numbers: TypeAlias = SupportsFloat | Sequence[Any] | SupportsDLPack
+Offsets: TypeAlias = Sequence[Integers] | SupportsDLPack
 WeightLike: TypeAlias = ArrayLike | PackedWeight

@@ -16,7 +16,9 @@ skerry_add_part(nn
     network.cc
     parameters.cc
     parse_graph.cc
+    parse_sites.cc
     quantize.cc
+    reach.cc
     run.cc
     safetensors.cc
     tables.cc

@@ -26,7 +26,8 @@ class Finder {
   std::vector<Chain> find() {
     // Products choose first, since their stages cost nothing.
     for (int step = 0; step < size(); ++step) {
-      if (is_free_[step] && steps_[step].is_product()) extend_product(start(step));
+      if (is_free_[step] && (steps_[step].is_product() || steps_[step].is_channel_sum()))
+        extend_product(start(step));
     }
     for (Chain& chain : chains_) add_tail(chain);
     for (int step = 0; step < size(); ++step) {
@@ -92,7 +93,7 @@ class Finder {
   }
 
   void add_tail(Chain& chain) {
-    if (steps_[chain.steps[0]].is_integer) return;
+    if (steps_[chain.steps[0]].is_integer || steps_[chain.steps[0]].is_channel_sum()) return;
     const size_t before = chain.steps.size();
     Run tail;
     take_affines(chain, tail);

@@ -1,6 +1,7 @@
 // A network's graph, checked. docs/network-format.md describes its JSON.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -10,6 +11,8 @@
 #include "nn/function.h"
 #include "ops/conv/geometry.h"
 #include "skerry/network.h"
+#include "skerry/sites.h"
+#include "skerry/sparse_pool.h"
 
 namespace skerry::nn {
 
@@ -25,7 +28,16 @@ struct TensorSource {
   std::function<Tensor(const std::string&)> read;  ///< On the CPU. Any thread may call it.
 };
 
-enum class WindowKind : uint8_t { kSubmanifold, kRegular, kTransposed, kInverse };
+enum class WindowKind : uint8_t {
+  kSubmanifold,
+  kRegular,
+  kTransposed,
+  kInverse,
+
+  // For a grid without an edge: `Rulebook::between`, and its inverse.
+  kListed,
+  kListedInverse,
+};
 
 /// Each list has an entry for each axis. An inverse window has those of the one that it undoes.
 struct Window {
@@ -37,15 +49,19 @@ struct Window {
   Dims padding = {};
   Dims dilation = {};
   Dims output_padding = {};
+  std::vector<Dims> offsets = {};  ///< Of a listed window, whose `kernel` is their number.
 };
 
-/// The sites that some steps share: the input's, those that a window reaches, or a union.
+/// The sites that some steps share: the input's, those that a window reaches, a union, or those
+/// that a rule derives from a union.
 struct SiteSet {
   auto operator<=>(const SiteSet&) const = default;
   bool is_union() const { return window.kernel.empty(); }
+  bool is_batches() const { return rule && std::ranges::count(rule->scale, 0) > 0; }
 
   std::vector<int> sources;  ///< Earlier sets. The input's has none.
   Window window;
+  std::optional<SiteRule> rule = {};
 };
 
 enum class Op : uint8_t {
@@ -53,6 +69,11 @@ enum class Op : uint8_t {
   kConv,
   kLinear,
   kMaxPool,
+  kDepthwise,
+  kSumPool,
+  kAvgPool,
+  kGlobalPool,
+  kBroadcast,
   kAffine,
   kFunction,
   kGrouped,
@@ -78,6 +99,7 @@ struct Extent {
 struct Step {
   bool is_dense() const { return op >= Op::kDense; }
   bool is_product() const { return op == Op::kConv || op == Op::kLinear; }
+  bool is_channel_sum() const { return op >= Op::kDepthwise && op <= Op::kAvgPool; }
 
   std::string name;
   std::string op_name;
@@ -92,6 +114,7 @@ struct Step {
 
   Function function = Function::kIdentity;
   Grouped grouped = Grouped::kSum;
+  Pooling pooling = Pooling::kSum;
   double a = 0;
   double b = 0;
   int64_t group = 0;
@@ -117,10 +140,13 @@ struct Graph {
   /// The spatial shape of each set of sites. Throws if the input's is too small for some window.
   std::vector<Dims> shapes(std::string_view op, const Dims& input_shape) const;
 
+  bool has_edge() const { return shape[0] > 0; }
+
   DType dtype;  ///< Of the outputs.
-  Dims shape;
+  Dims shape;   ///< Zeros if the grid has no edge.
   std::vector<Step> steps;  ///< The first is the input. Each comes after those that it reads.
   std::vector<SiteSet> site_sets;
+  std::vector<std::string> site_names;  ///< Their own, or those of the steps that make them.
   std::vector<GraphOutput> outputs;
   std::optional<double> error;  ///< As in `Quantization`.
 };
@@ -135,6 +161,9 @@ conv::Geometry geometry_of(std::string_view op, const Window& window, const Dims
 /// With -1 for a size that depends on an absent `batch_size`.
 Dims sizes_of(std::string_view op, const std::vector<Extent>& extents,
               std::optional<int64_t> batch_size, const Dims& shape);
+
+/// Throws if an output's row depends on more than its surroundings.
+void check_local(const Graph& graph);
 
 // `Network::reach` and `Network::stride`.
 Dims reach_of(const Graph& graph);

@@ -45,6 +45,22 @@ class JsonFields {
   }
   Dims sizes(const char* key) { return many<int64_t>(key, is_size, "sizes"); }
 
+  /// `count` whole numbers from `least` to `kMaxRows`.
+  Dims integers(const char* key, size_t count, int64_t least) {
+    return integers_in(any(key), key, count, least);
+  }
+  Dims integers_in(const Json& value, const char* key, size_t count, int64_t least) const {
+    const auto fits = [&](const Json& entry) {
+      return entry.is_number_integer() && entry.get<double>() >= static_cast<double>(least) &&
+             entry.get<double>() <= INT32_MAX;
+    };
+    if (!value.is_array() || value.size() != count ||
+        !std::ranges::all_of(value.get_ref<const Json::array_t&>(), fits)) {
+      fail(where, "'{}' must have {} whole numbers from {} to {}", key, count, least, INT32_MAX);
+    }
+    return value.get<Dims>();
+  }
+
   const Json& list(const char* key) {
     const Json& value = any(key);
     if (!value.is_array()) fail(where, "'{}' must be a list", key);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "ops/conv/lattice.h"
 #include "skerry/transfer.h"
 #include "tensor/operands.h"
 
@@ -20,22 +21,52 @@ Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords,
   if (batch_size.value_or(0) < 0) fail(kOp, "batch_size must not be negative, got {}", *batch_size);
   int64_t last_batch = batch_size.value_or(INT64_MAX) - 1;
   for (Dims& own : graph.shapes(kOp, shape)) {
-    last_batch = std::min(last_batch, conv::Grid::checked(kOp, own).last_batch());
+    if (graph.has_edge()) last_batch = std::min(last_batch, conv::Grid::checked(kOp, own).last_batch());
     sides_.push_back({{}, std::move(own), {}});
   }
-  const conv::Grid grid = conv::Grid::checked(kOp, shape);
   conv::Side& input = sides_[0];
   input.coords = packed(context, coords);
   conv::Sites sites =
-      conv::sort_sites(kOp, context, input.coords, grid, last_batch, Duplicates::kAllow);
+      graph.has_edge()
+          ? conv::sort_sites(kOp, context, input.coords, conv::Grid::checked(kOp, shape), last_batch,
+                             Duplicates::kAllow)
+          : conv::sort_on(context, conv::Lattice::of(kOp, conv::Box::around(context, input.coords)),
+                          input.coords);
   order_ = conv::renumber(context, sites);
   if (order_.size() > 0) input.coords = conv::take_coords(context, input.coords, order_);
   batch_size_ = batch_size.value_or(sites.batches);
   input.sites = std::make_shared<conv::Sites>(std::move(sites));
 }
 
+void Levels::derive(int set, const SiteRule& rule) {
+  const std::vector<int>& sources = graph_.site_sets[set].sources;
+  Tensor all = sides_[sources[0]].coords;
+  if (sources.size() > 1) {
+    int64_t count = 0;
+    for (const int source : sources) count += rows(source);
+    all = Tensor::empty(context_, {count, all.shape()[1]}, all.dtype());
+    for (const int source : sources) {
+      copy_elements(context_.stream(), sides_[source].coords,
+                    all.slice(0, {count - rows(source), count}));
+      count -= rows(source);
+    }
+  }
+  conv::Side& side = sides_[set];
+  side.coords = derive_sites(context_, all, rule);
+  if (!graph_.has_edge()) return;
+  side.sites = std::make_shared<conv::Sites>(
+      conv::sort_sites(kOp, context_, side.coords, conv::Grid::checked(kOp, side.shape),
+                       batch_size_ - 1, Duplicates::kAllow));
+}
+
+Tensor Levels::batch_rows(int set, int batches) const {
+  return skerry::find_sites(context_, sides_[batches].coords.slice(1, {0, 1}),
+                            sides_[set].coords.slice(1, {0, 1}));
+}
+
 void Levels::find_sites(int set) {
   const SiteSet& sites = graph_.site_sets[set];
+  if (sites.rule) return derive(set, *sites.rule);
   const conv::Side& first = sides_[sites.sources[0]];
   if (!sites.is_union()) {
     sides_[set] =
@@ -56,6 +87,11 @@ void Levels::find_sites(int set) {
 
 std::shared_ptr<const conv::Plan> Levels::find_pairs(const Rule& rule) const {
   const conv::Side& in = sides_[rule.from];
+  if (rule.window.kind == WindowKind::kListed) {
+    return conv::find_pairs(context_,
+                            conv::listed_layer(kOp, context_, in.coords, sides_[rule.to].coords,
+                                               rule.window.offsets, rule.window.stride));
+  }
   return conv::find_pairs(context_, {geometry_of(kOp, rule.window, in.shape), false,
                                      rule.window.kernel, in, sides_[rule.to]});
 }

@@ -27,10 +27,15 @@ class Levels {
   /// The caller's row for each of the input's, or null if they are the same.
   const int32_t* order() const { return order_.data(); }
 
+  /// int32: for each row of `set`, the row of its batch in the set `batches`. Waits.
+  Tensor batch_rows(int set, int batches) const;
+
   /// For a rule that is not an inverse.
   std::shared_ptr<const conv::Plan> find_pairs(const Rule& rule) const;
 
  private:
+  void derive(int set, const SiteRule& rule);
+
   const Context& context_;
   const Graph& graph_;
   std::vector<conv::Side> sides_;

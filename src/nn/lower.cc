@@ -1,6 +1,8 @@
 // From chains of steps to instructions, with their vectors folded in float64.
 #include <algorithm>
+#include <array>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "base/real.h"
@@ -13,6 +15,11 @@ namespace {
 
 using Kind = Instruction::Kind;
 using Values = std::vector<double>;
+
+/// Steps with a kernel of their own, into which nothing is folded.
+constexpr auto kLoneKinds = std::to_array<std::pair<Op, Kind>>({{Op::kMaxPool, Kind::kMaxPool},
+    {Op::kGlobalPool, Kind::kGlobalPool}, {Op::kBroadcast, Kind::kBroadcast},
+    {Op::kGrouped, Kind::kGrouped}, {Op::kSparseAdd, Kind::kSparseAdd}});
 
 /// x × scale + shift. An empty vector does nothing.
 struct Affine {
@@ -37,10 +44,11 @@ class Lowering {
       const Op op = steps()[chain.steps[0]].op;
       if (op == Op::kConcat) {
         concatenate(chain.steps[0]);
-      } else if (op == Op::kConv || op == Op::kLinear) {
+      } else if (steps()[chain.steps[0]].is_product() || steps()[chain.steps[0]].is_channel_sum()) {
         multiply(chain);
-      } else if (op == Op::kMaxPool || op == Op::kGrouped || op == Op::kSparseAdd) {
-        add_alone(chain);
+      } else if (const auto* own = std::ranges::find(kLoneKinds, op, &std::pair<Op, Kind>::first);
+                 own != kLoneKinds.end()) {
+        add_alone(own->second, chain);
       } else {
         map(chain);
       }
@@ -68,8 +76,9 @@ class Lowering {
     return instruction;
   }
 
-  Tensor upload(const Values& values, Dims shape) const {
-    const Tensor host = Tensor::empty(Context(), std::move(shape), program_.sum_dtype);
+  Tensor upload(const Values& values, Dims shape, std::optional<DType> dtype = {}) const {
+    const Tensor host =
+        Tensor::empty(Context(), std::move(shape), dtype.value_or(program_.sum_dtype));
     dense::convert_array(DType::kFloat64, values.data(), host.dtype(), host.mutable_raw_data(),
                          host.size());
     return host.to(context_);
@@ -168,11 +177,16 @@ class Lowering {
   }
 
   int rule_for(int from, int to, const Window& window) {
-    const auto [entry, is_new] = rule_numbers_.try_emplace({from, window});
+    const auto [entry, is_new] = rule_numbers_.try_emplace({from, to, window});
     if (is_new) {
       Rule rule{from, to, window};
       if (window.kind == WindowKind::kInverse)
         rule.undoes = rule_for(to, from, graph_.site_sets[from].window);
+      if (window.kind == WindowKind::kListedInverse) {
+        Window forward = window;
+        forward.kind = WindowKind::kListed;
+        rule.undoes = rule_for(to, from, forward);
+      }
       entry->second = static_cast<int>(program_.rules.size());
       program_.rules.push_back(std::move(rule));
     }
@@ -189,8 +203,13 @@ class Lowering {
 
   void multiply(const Chain& chain) {
     const Step& step = steps()[chain.steps[0]];
-    Instruction instruction = start(Kind::kProduct, chain);
-    instruction.weight = tensors_.weight(graph_, step);
+    Instruction instruction = start(step.is_product() ? Kind::kProduct : Kind::kChannelSum, chain);
+    if (step.is_product()) instruction.weight = tensors_.weight(graph_, step);
+    if (step.op == Op::kDepthwise) {
+      const Values factors = tensors_.vector(step.weight);
+      instruction.factors =
+          upload(factors, {std::ssize(factors) / step.channels, step.channels}, dtype_);
+    }
     instruction.stages = stages_of(chain.run, affine_of(step), step.channels);
     for (const int input : {step.inputs[0], chain.run.other}) {
       if (input >= 0)
@@ -202,12 +221,9 @@ class Lowering {
     finish(std::move(instruction));
   }
 
-  void add_alone(const Chain& chain) {
+  void add_alone(Kind kind, const Chain& chain) {
     const Step& step = steps()[chain.steps[0]];
-    Instruction instruction = start(step.op == Op::kMaxPool   ? Kind::kMaxPool
-                                    : step.op == Op::kGrouped ? Kind::kGrouped
-                                                              : Kind::kSparseAdd,
-                                    chain);
+    Instruction instruction = start(kind, chain);
     for (const int input : step.inputs) instruction.inputs.push_back(real_slot(input));
     finish(std::move(instruction));
   }
@@ -255,7 +271,7 @@ class Lowering {
   std::vector<int> slot_of_;    // For the last step of each chain.
   std::vector<Values> scales_;  // For each step that gives codes.
   std::map<int, int> real_slots_;
-  std::map<std::pair<int, Window>, int> rule_numbers_;
+  std::map<std::tuple<int, int, Window>, int> rule_numbers_;
 };
 
 }  // namespace

@@ -71,7 +71,12 @@ std::vector<OutputInfo> Network::outputs(const std::optional<Dims>& shape,
 }
 
 const std::optional<ScanSettings>& Network::scan() const { return scan_; }
-Dims Network::reach() const { return nn::reach_of(model_->graph); }
+
+Dims Network::reach() const {
+  nn::check_local(model_->graph);
+  return nn::reach_of(model_->graph);
+}
+
 Dims Network::stride() const { return nn::stride_of(model_->graph); }
 Device& Network::device() const { return model_->device; }
 DType Network::dtype() const { return model_->graph.dtype; }

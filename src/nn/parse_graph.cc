@@ -4,12 +4,12 @@
 #include <limits>
 #include <map>
 #include <numeric>
-#include <set>
 
 #include "base/math.h"
 #include "base/real.h"
 #include "nn/graph.h"
 #include "nn/json_fields.h"
+#include "nn/parse_sites.h"
 #include "ops/conv/packed.h"
 
 namespace skerry::nn {
@@ -25,12 +25,13 @@ constexpr auto kFunctions = std::to_array<Names>(
      "multiply", "divide", "maximum",    "minimum"});
 constexpr auto kGrouped =
     std::to_array<Names>({"sum", "max", "min", "norm", "softmax", "log_softmax", "layer_norm"});
-constexpr auto kWindows = std::to_array<Names>({"submanifold", "regular", "transposed", "inverse"});
+constexpr auto kPoolings = std::to_array<Names>({"sum", "mean", "max"});
 constexpr auto kOutputKinds = std::to_array<Names>({"sparse", "rows", "dense"});
 constexpr auto kOps = std::to_array<std::pair<Names, Op>>({{"conv", Op::kConv},
                                                            {"linear", Op::kLinear},
                                                            {"max_pool", Op::kMaxPool},
-                                                           {"affine", Op::kAffine},
+                                                           {"depthwise", Op::kDepthwise},{"sum_pool", Op::kSumPool},{"avg_pool", Op::kAvgPool},{"global_pool", Op::kGlobalPool},{"broadcast", Op::kBroadcast},
+{"affine", Op::kAffine},
                                                            {"columns", Op::kColumns},
                                                            {"concat", Op::kConcat},
                                                            {"sparse_add", Op::kSparseAdd},
@@ -54,6 +55,7 @@ class Parser {
   Graph parse(const Json& json) {
     JsonFields top(json, tensors_.name + ": the graph is damaged");
     add_input(JsonFields(top.any("input"), tensors_.name + ": the graph's input"));
+    if (top.has("sites")) add_sites(top.list("sites"));
     const Json& steps = top.list("steps");
     if (std::ssize(steps) > kMaxNetworkSteps) {
       fail(tensors_.name, "the graph has {} steps, and the limit is {}", steps.size(),
@@ -83,10 +85,25 @@ class Parser {
     std::array<Names, kDtypes.size()> names;
     std::ranges::transform(kDtypes, names.begin(), name_of);
     graph_.dtype = kDtypes[fields.choice("dtype", names)];
-    graph_.shape = fields.sizes("shape");
-    conv::Grid::checked(fields.where, graph_.shape);
+    if (fields.has("axes")) {
+      const int64_t axes = fields.size("axes");
+      if (axes < 1 || axes > kMaxListedAxes)
+        fail(fields.where, "'axes' must be from 1 to {}, got {}", kMaxListedAxes, axes);
+      graph_.shape.resize(axes);
+    } else {
+      graph_.shape = conv::Grid::checked(fields.where, fields.sizes("shape")).shape();
+    }
     graph_.site_sets.emplace_back();
+    graph_.site_names.emplace_back("input");
     append(fields, {.name = "input", .op_name = "input", .channels = fields.size("channels")});
+  }
+
+  void add_sites(const Json& listed) {
+    if (std::ssize(listed) > kMaxNetworkSteps) {
+      fail(tensors_.name, "the graph has {} sets of sites, and the limit is {}", listed.size(),
+           kMaxNetworkSteps);
+    }
+    for (size_t i = 0; i < listed.size(); ++i) sites_.add_named({listed[i], place("sites", i)});
   }
 
   void append(const JsonFields& fields, Step step) {
@@ -158,13 +175,20 @@ class Parser {
     fields.where = place("step", step.name);
     name_op(fields, step);
     link_inputs(fields, step);
-    if (step.op == Op::kConv || step.op == Op::kMaxPool) read_window(fields, step);
+    if (step.op == Op::kConv || step.op == Op::kMaxPool || step.is_channel_sum())
+      sites_.read_window(fields, step);
+    if (step.op == Op::kDepthwise) read_depthwise(fields, step);
+    if (step.op == Op::kBroadcast) sites_.read_broadcast(fields, step);
+    if (step.op == Op::kGlobalPool) {
+      step.pooling = static_cast<Pooling>(fields.choice("pooling", kPoolings));
+      sites_.move_to_batches(step);
+    }
     if (step.is_product()) read_weight(fields, step);
     if (step.op == Op::kFunction) read_function(fields, step);
     if (step.op == Op::kGrouped) read_grouped(fields, step);
     if (step.op == Op::kColumns) read_columns(fields, step);
     if (step.op == Op::kConcat) join_channels(step);
-    if (step.op == Op::kSparseAdd) join_sites(fields, step);
+    if (step.op == Op::kSparseAdd) sites_.move_to_union(fields, step);
     if (step.op == Op::kDense) read_dense(fields, step);
     if (step.op == Op::kReshape) read_reshape(fields, step);
     if (step.op == Op::kPermute) read_permute(fields, step);
@@ -177,45 +201,6 @@ class Parser {
       step.code = fields.flag("signed") ? DType::kInt8 : DType::kUInt8;
     }
     append(fields, std::move(step));
-  }
-
-  int site_set(const SiteSet& sites) {
-    const auto [entry, is_new] = site_numbers_.emplace(sites, graph_.site_sets.size());
-    if (is_new) graph_.site_sets.push_back(sites);
-    return entry->second;
-  }
-
-  void read_window(JsonFields& outer, Step& step) {
-    JsonFields fields(outer.any("window"), outer.where + ": its window");
-    const auto per_axis = [&](const char* key, bool applies, int64_t otherwise) {
-      if (!applies || !fields.has(key)) return Dims(graph_.shape.size(), otherwise);
-      Dims values = fields.sizes(key);
-      if (values.size() != graph_.shape.size())
-        fail(fields.where, "'{}' must have {} entries, got {}", key, graph_.shape.size(), values);
-      return values;
-    };
-    const auto kind = static_cast<WindowKind>(fields.choice("kind", kWindows));
-    if (kind == WindowKind::kInverse) {
-      const SiteSet& sites = graph_.site_sets[step.sites];
-      if (sites.is_union()) fail(outer.where, "its input's sites come from no window to undo");
-      step.window = sites.window;
-      step.window.kind = kind;
-      step.sites = sites.sources[0];
-    } else {
-      const bool moves = kind != WindowKind::kSubmanifold;
-      step.window = {kind,
-                     per_axis("kernel", true, 1),
-                     per_axis("stride", moves, 1),
-                     per_axis("padding", moves, 0),
-                     per_axis("dilation", true, 1),
-                     per_axis("output_padding", kind == WindowKind::kTransposed, 0)};
-      if (moves) {
-        step.sites = site_set({{step.sites}, step.window});
-      } else {
-        geometry_of(fields.where, step.window, graph_.shape);
-      }
-    }
-    fields.finish();
   }
 
   TensorInfo tensor(const JsonFields& fields, const std::string& name, bool may_be_int8) const {
@@ -255,6 +240,15 @@ class Parser {
     }
     if (fields.has("bias")) step.shift = vector(fields, "bias", step.channels);
     if (fields.has("error")) step.error = fields.number("error");
+  }
+
+  void read_depthwise(JsonFields& fields, Step& step) const {
+    step.weight = fields.text("weight");
+    Dims wanted = step.window.kernel;
+    wanted.insert(wanted.end(), {1, step.channels});
+    if (const Dims shape = tensor(fields, step.weight, false).shape; shape != wanted)
+      fail(fields.where, "'{}' must have shape {}, got {}", step.weight, wanted, shape);
+    if (fields.has("bias")) step.shift = vector(fields, "bias", step.channels);
   }
 
   void read_function(JsonFields& fields, Step& step) const {
@@ -300,18 +294,8 @@ class Parser {
     }
   }
 
-  void join_sites(const JsonFields& fields, Step& step) {
-    std::set<int> sources;
-    for (const int number : step.inputs) {
-      const Step& input = graph_.steps[number];
-      if (input.channels != step.channels)
-        fail(fields.where, "its inputs have {} and {} channels", step.channels, input.channels);
-      sources.insert(input.sites);
-    }
-    step.sites = site_set({{sources.begin(), sources.end()}, {}});
-  }
-
   void read_dense(JsonFields& fields, Step& step) const {
+    if (!graph_.has_edge()) fail(fields.where, "dense needs an input with a 'shape'");
     step.channels_first = fields.flag("channels_first");
     for (size_t size = 0; size <= graph_.shape.size(); ++size)
       step.extents.push_back({1, 1U << size});
@@ -372,7 +356,7 @@ class Parser {
   const TensorSource& tensors_;
   Graph graph_{};
   std::map<std::string, int> numbers_;
-  std::map<SiteSet, int> site_numbers_;
+  SiteParser sites_{graph_};
   int64_t total_channels_ = 0;
   int64_t total_inputs_ = 0;
 };

@@ -41,15 +41,16 @@ struct Stages {
 };
 
 struct Instruction {
-  enum class Kind : uint8_t { kInput, kMap, kProduct, kMaxPool, kGrouped, kSparseAdd };
+  enum class Kind : uint8_t { kInput, kMap, kProduct, kChannelSum, kMaxPool, kGlobalPool, kBroadcast, kGrouped, kSparseAdd };
 
   Kind kind;
   int step;                      ///< The first of those that it stands for.
   std::string op;                ///< Their ops, for the profile.
-  std::vector<int> inputs = {};  ///< Slots. A product's second is its residual.
+  std::vector<int> inputs = {};  ///< Slots. The second of a product or a channel sum is its residual.
   int out = -1;
   int rule = -1;
   std::shared_ptr<const conv::Packed> weight = {};
+  std::optional<Tensor> factors = {};  ///< A depthwise weight, as [offsets, channels].
   Stages stages = {};
   std::optional<Stages> tail = {};  ///< Done in place on a product's result, while it is in cache.
   std::optional<Tensor> x_columns = {};  ///< int32: those that a map takes from each input.

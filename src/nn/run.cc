@@ -39,6 +39,15 @@ MapJob<Sum> job_of(const Stages& stages, const RowsView& x, const RowsView& y, c
           .relu = stages.relu};
 }
 
+conv::Epilogue epilogue_of(const Instruction& instruction, const std::vector<Tensor>& inputs) {
+  const Stages& stages = instruction.stages;
+  return {.affine = stages.affine,
+          .residual = inputs.size() > 1 ? std::optional(inputs[1]) : std::nullopt,
+          .relu = stages.relu,
+          .residual_scale = stages.y_scale,
+          .out_factor = stages.out_factor};
+}
+
 class Runner {
  public:
   Runner(const Context& caller, const Context& scratch, const Model& model,
@@ -56,10 +65,9 @@ class Runner {
 
   NetworkOutputs run() {
     note({.name = "input", .op = "order sites", .sites = levels_.rows(0)});
-    for (const Step& step : graph_.steps) {
-      if (levels_[step.sites].sites != nullptr) continue;
-      levels_.find_sites(step.sites);
-      note({.name = step.name, .op = "find sites", .sites = levels_.rows(step.sites)});
+    for (int set = 1; set < std::ssize(graph_.site_sets); ++set) {
+      levels_.find_sites(set);
+      note({.name = graph_.site_names[set], .op = "find sites", .sites = levels_.rows(set)});
     }
     place_blocks();
     for (int number = 0; number < std::ssize(program_.instructions); ++number) execute(number);
@@ -165,6 +173,19 @@ class Runner {
     const Step& step = graph_.steps[instruction.step];
     if (instruction.kind == Kind::kProduct) {
       multiply<Sum>(instruction, plan, inputs, out);
+    } else if (instruction.kind == Kind::kChannelSum) {
+      conv::sum_channels(scratch_, *plan, conv::Direction::kForward,
+                         {inputs[0], instruction.factors, epilogue_of(instruction, inputs), out},
+                         step.op == Op::kAvgPool);
+    } else if (instruction.kind == Kind::kGlobalPool) {
+      const Tensor batches = levels_.batch_rows(graph_.steps[step.inputs[0]].sites, step.sites);
+      copy_elements(scratch_.stream(),
+                    pool_rows(scratch_, inputs[0], batches, out.shape()[0], step.pooling), out);
+    } else if (instruction.kind == Kind::kBroadcast) {
+      const Tensor batches = levels_.batch_rows(step.sites, graph_.steps[step.inputs[0]].sites);
+      RowsView x = RowsView::of(inputs[0]);
+      x.rows = batches.data<int32_t>();
+      map_rows(scratch_, job_of<Sum>({}, x, {}, out));
     } else if (instruction.kind == Kind::kMaxPool) {
       max_pool(*plan, inputs[0], out);
     } else if (instruction.kind == Kind::kGrouped) {
@@ -187,16 +208,11 @@ class Runner {
   template <class Sum>
   void multiply(const Instruction& instruction, const conv::Plan* plan,
                 const std::vector<Tensor>& inputs, const Tensor& out) {
-    const Stages& stages = instruction.stages;
     conv::RowProduct product{.a = inputs[0],
                              .b = instruction.weight->data,
-                             .epilogue = {.affine = stages.affine,
-                                          .relu = stages.relu,
-                                          .residual_scale = stages.y_scale,
-                                          .out_factor = stages.out_factor},
+                             .epilogue = epilogue_of(instruction, inputs),
                              .out = out,
                              .packed = instruction.weight.get()};
-    if (inputs.size() > 1) product.epilogue.residual = inputs[1];
     if (!instruction.tail) return conv::multiply_rows(scratch_, plan, product);
     const MapJob<Sum> tail = job_of<Sum>(*instruction.tail, RowsView::of(out), {}, out);
     const auto finish = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {

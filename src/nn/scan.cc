@@ -120,8 +120,9 @@ struct LabelPoint {
 
 class Voxelizer {
  public:
-  Voxelizer(std::string_view op, const Context& context, const Network& network)
-      : op_(op), context_(context), network_(network), scan_(settings_of(op, network)) {}
+  Voxelizer(std::string_view op, const Context& context, const Network& network,
+            const nn::Graph& graph)
+      : op_(op), context_(context), network_(network), graph_(graph), scan_(settings_of(op, network)) {}
 
   Voxels run(const Tensor& given) const {
     const std::vector<std::string> columns = scan_.columns();
@@ -175,7 +176,7 @@ class Voxelizer {
     const CellRange range = read_element(context_, found.view());
     FillTable<T, double> fill{points, std::ssize(scan_.fields), false};
     std::ranges::copy(scan_.voxel_size, fill.size);
-    const Dims reach = network_.reach();
+    const Dims reach = nn::reach_of(graph_);
     const Dims stride = network_.stride();
     std::array<double, 6> bounds{};
     for (int axis = 0; axis < 3; ++axis) {
@@ -224,6 +225,7 @@ class Voxelizer {
   std::string_view op_;
   const Context& context_;
   const Network& network_;
+  const nn::Graph& graph_;
   const ScanSettings& scan_;
 };
 
@@ -286,12 +288,12 @@ std::vector<std::string> ScanSettings::columns() const {
 }
 
 Voxels Network::voxelize(const Context& context, const Tensor& points) const {
-  return Voxelizer("Network.voxelize", context, *this).run(points);
+  return Voxelizer("Network.voxelize", context, *this, model_->graph).run(points);
 }
 
 Tensor Network::label(const Context& context, const Tensor& points) const {
   constexpr std::string_view kOp = "Network.label";
-  const Voxelizer voxelizer(kOp, context, *this);
+  const Voxelizer voxelizer(kOp, context, *this, model_->graph);
   const std::string& name = scan_.value().output;
   if (name.empty())
     fail(kOp, "no output of the network has up to {} scores on the input's sites", kUnlabelled);

@@ -1,15 +1,20 @@
-set(for_both_platforms channels.cc row_list.cc sites.cc sparse_dense.cc voxelize.cc)
+set(for_both_platforms
+  batch_norm.cc channels.cc derive_sites.cc find_sites.cc lattice.cc moments.cc pool_rows.cc
+  row_list.cc sites.cc sparse_dense.cc voxelize.cc)
 skerry_device_sources(${for_both_platforms})
 
 skerry_add_part(conv
   SOURCES
     gather_gemm_scatter.cc
     geometry.cc
+    listed.cc
     packed.cc
     rulebook.cc
     sparse_conv.cc
     sparse_max_pool.cc
+    sparse_pool.cc
     ${for_both_platforms}
+    cpu/channel_sum.cc
     cpu/integer_product.cc
     cpu/join.cc
     cpu/max_pool.cc
@@ -25,6 +30,7 @@ skerry_add_part(conv
 
 if(SKERRY_HAS_CUDA)
   set(cuda_kernels
+    cuda/channel_sum.cu
     cuda/counts.cu
     cuda/factor.cu
     cuda/integer_product.cu
@@ -44,7 +50,7 @@ if(SKERRY_HAS_CUDA)
 
   # For the files that can reach `visit_platform`. The CPU kernels keep one set of flags.
   set_property(
-    SOURCE gather_gemm_scatter.cc packed.cc rulebook.cc sparse_conv.cc sparse_max_pool.cc
-           ${for_both_platforms} ${cuda_kernels}
+    SOURCE gather_gemm_scatter.cc listed.cc packed.cc rulebook.cc sparse_conv.cc sparse_max_pool.cc
+           sparse_pool.cc ${for_both_platforms} ${cuda_kernels}
     APPEND PROPERTY COMPILE_DEFINITIONS SKERRY_CUDA_KERNELS)
 endif()

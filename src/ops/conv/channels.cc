@@ -4,6 +4,7 @@
 
 #include "base/math.h"
 #include "base/real.h"
+#include "ops/conv/strip.h"
 #include "skerry/for_range.h"
 #include "tensor/operands.h"
 
@@ -45,16 +46,11 @@ struct Fold {
 
 constexpr int64_t kBandRows = 64;
 
-/// Each call sums a run of columns over a band of rows: several cache lines on the CPU, which the
-/// compiler vectorises, and one column on a GPU.
-template <class From, class To, int kRun>
+template <class From, class To, int kWidth>
 struct SumBand {
   SKERRY_HOST_DEVICE void operator()(int64_t i, To* sums) const {
-    const int64_t runs = (columns + kRun - 1) / kRun;
-    const int64_t band = i / runs;
-    const int64_t first = i % runs * kRun;
-    const int64_t count = kRun == 1 || first + kRun < columns ? kRun : columns - first;
-    SumType<From> totals[kRun] = {};
+    const auto [band, first, count] = Strip<kWidth>(i, columns);
+    SumType<From> totals[kWidth] = {};
     for (int64_t row = band * kBandRows; row < rows && row < (band + 1) * kBandRows; ++row) {
       const From* values = matrix + row * stride + first;
       for (int64_t c = 0; c < count; ++c) totals[c] += static_cast<SumType<From>>(values[c]);
@@ -73,15 +69,11 @@ struct SumBand {
 template <class From, class To>
 void sum_each_band(const Context& context, const From* matrix, int64_t rows, int64_t columns,
                    int64_t stride, BufferView<To> sums) {
-  constexpr int kCpuRun = 64;
   const int64_t bands = std::max<int64_t>(ceil_div(rows, kBandRows), 1);
-  if (context.device() == cpu()) {
-    for_range(context.stream(), {bands * ceil_div(columns, kCpuRun), "sum rows", 32},
-              SumBand<From, To, kCpuRun>{matrix, rows, columns, stride}, sums);
-  } else {
-    for_range(context.stream(), {bands * columns, "sum rows"},
-              SumBand<From, To, 1>{matrix, rows, columns, stride}, sums);
-  }
+  visit_strip(context, [&]<int kWidth>() {
+    for_range(context.stream(), {bands * Strip<kWidth>::count(columns), "sum rows", 32},
+              SumBand<From, To, kWidth>{matrix, rows, columns, stride}, sums);
+  });
 }
 
 /// Sums bands, then bands of those sums, until one is left. Short sums do not drift.
@@ -121,6 +113,15 @@ Tensor sum_rows(const Context& context, const Tensor& matrix) {
   Tensor sums = Tensor::empty(context, {matrix.shape()[1]}, matrix.dtype());
   visit_real(matrix.dtype(), [&]<class T>() {
     sum_bands(context, matrix.data<T>(), matrix.shape()[0], matrix.strides()[0], sums.view<T>());
+  });
+  return sums;
+}
+
+Tensor sum_rows(const Context& context, const Tensor& matrix, DType dtype) {
+  Tensor sums = Tensor::empty(context, {matrix.shape()[1]}, dtype);
+  visit_real(dtype, [&]<class T>() {
+    sum_bands(context, matrix.data<SumType<T>>(), matrix.shape()[0], matrix.strides()[0],
+              sums.view<T>());
   });
   return sums;
 }

@@ -14,4 +14,7 @@ Tensor fold_affine(const Context& context, const SparseConvOptions& options, int
 /// The sum of the rows of `matrix`, which has dense rows. The split depends on the shape alone.
 Tensor sum_rows(const Context& context, const Tensor& matrix);
 
+/// The same, rounded to a `dtype` whose sums have the matrix's.
+Tensor sum_rows(const Context& context, const Tensor& matrix, DType dtype);
+
 }  // namespace skerry::conv

@@ -74,6 +74,9 @@ struct Geometry {
   int64_t padding[kMaxSpatialAxes];
   int64_t dilation[kMaxSpatialAxes];
   int volume;  ///< Of the kernel.
+
+  /// For a window with gaps, on one axis: the tap of each offset, in the device's memory.
+  const int64_t* taps;
 };
 
 }  // namespace skerry::conv

@@ -48,8 +48,8 @@ struct RowProduct {
   /// end of each row may be read.
   const Packed* packed = nullptr;
 
-  /// Called by the thread that has just written a part. It is for the CPU's inline stream, and for
-  /// outputs whose rows are in the order of their keys.
+  /// Called by the thread that has just written a part, with positions for rows. It is for the CPU's
+  /// inline stream.
   std::optional<AfterTile> after_tile = {};
 };
 
@@ -84,6 +84,30 @@ void multiply_listed(OnCpu, const Context&, const RowLists&, const RowProduct&);
 void multiply_listed(OnCuda, const Context&, const RowLists&, const RowProduct&);
 void multiply_listed(OnCpu, const Context&, const RowLists&, const OuterProduct&);
 void multiply_listed(OnCuda, const Context&, const RowLists&, const OuterProduct&);
+
+/// Each channel of `out` sums that channel of the rows of `a`.
+struct ChannelSum {
+  Tensor a;
+  std::optional<Tensor> weight = {};  ///< [offsets, channels]: a factor for each term.
+  Epilogue epilogue = {};             ///< Only affine, residual and relu.
+  Tensor out;
+  std::optional<Tensor> counts = {};  ///< int32: what the pairs of each output row are divided by.
+};
+
+void sum_channels(OnCpu, const Context&, const Plan&, Direction, const ChannelSum&);
+void sum_channels(OnCuda, const Context&, const Plan&, Direction, const ChannelSum&);
+
+// The pairs of each output row.
+void count_pairs(OnCpu, const Context&, const Plan&, const Tensor& counts);
+void count_pairs(OnCuda, const Context&, const Plan&, const Tensor& counts);
+
+/// On the context's platform, with the counts if it `averages`.
+void sum_channels(const Context&, const Plan&, Direction, ChannelSum sum, bool averages = false);
+
+// [parts, offsets × channels] in the sums' dtype, whose rows add up to the products of input rows of
+// `a` with output rows of `b`, channel by channel.
+Tensor channel_products(OnCpu, const Context&, const Plan&, const Tensor& a, const Tensor& b);
+Tensor channel_products(OnCuda, const Context&, const Plan&, const Tensor& a, const Tensor& b);
 
 /// Whether `value` of row `row` displaces `best` of row `best_row` (-1 if there is none yet).
 template <class Value>

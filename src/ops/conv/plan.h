@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "ops/conv/geometry.h"
 #include "ops/conv/sites.h"
@@ -19,18 +20,26 @@ struct Side {
   std::shared_ptr<const Sites> sites;
 };
 
+/// What a window of listed offsets was built from.
+struct Listed {
+  std::vector<Dims> offsets;
+  Dims stride;
+  Tensor taps;  ///< The geometry's.
+};
+
 /// The part of a plan that is the same on every platform.
 struct Layer {
   /// Whether the outputs are the positions of the window, as in a regular convolution.
   bool out_is_coarse() const { return (geometry.kind == Kind::kTransposed) == inverted; }
 
-  Layer swapped() const { return {geometry, !inverted, kernel_size, out, in}; }
+  Layer swapped() const { return {geometry, !inverted, kernel_size, out, in, listed}; }
 
   Geometry geometry;  ///< Of the layer that was built, also in its inverse.
   bool inverted = false;
   Dims kernel_size;
   Side in;
   Side out;  ///< A submanifold layer's shares the input's sites.
+  std::shared_ptr<const Listed> listed = {};
 };
 
 class Plan : public Layer {
@@ -65,6 +74,10 @@ Context building_context(const Context& context);
 
 /// `make_plan` on the context's platform.
 std::shared_ptr<const Plan> find_pairs(const Context& context, Layer layer);
+
+/// The layer of `Rulebook::between`, from packed coordinates, which it keeps. Waits.
+Layer listed_layer(std::string_view op, const Context& context, const Tensor& fine,
+                   const Tensor& coarse, const std::vector<Dims>& offsets, const Dims& stride);
 
 /// The output side of a regular or transposed layer. Waits.
 Side reached_side(std::string_view op, const Context& context, const Geometry& geometry,

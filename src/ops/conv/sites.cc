@@ -61,6 +61,12 @@ struct Number {
   }
 };
 
+struct FindDisorder {
+  SKERRY_HOST_DEVICE void operator()(int64_t i, const uint64_t* keys, uint64_t* first) const {
+    if (keys[i] >= keys[i + 1]) lower_to(first, 0);
+  }
+};
+
 struct FindRepeat {
   SKERRY_HOST_DEVICE void operator()(int64_t i, const uint64_t* keys, uint64_t* first) const {
     if (keys[i] == keys[i + 1]) lower_to(first, i);
@@ -120,6 +126,12 @@ uint64_t first_repeat(const Context& context, const Sites& sites) {
   for_range(context.stream(), {sites.size() - 1, "find repeats"}, FindRepeat{}, sites.keys.view(),
             first.view());
   return read_element(context, first.view());
+}
+
+void sort_rows(const Context& context, Sites& sites, int64_t limit) {
+  sites.rows = Buffer<int32_t>(context, sites.size());
+  for_range(context.stream(), {sites.size(), "number rows"}, Number{}, sites.rows.view());
+  sort_by_key(context, sites.keys, sites.rows, std::bit_width(static_cast<uint64_t>(limit - 1)));
 }
 
 Dims site_at(const Tensor& coords, int64_t row) {
@@ -183,12 +195,23 @@ Sites sort_sites(std::string_view op, const Context& context, const Tensor& coor
   sites.batches = static_cast<int64_t>(~verdict.not_highest_batch) + 1;
   if (verdict.first_out_of_order == kNone) return sites;
 
-  sites.rows = Buffer<int32_t>(context, count);
-  for_range(context.stream(), {count, op}, Number{}, sites.rows.view());
-  sort_by_key(context, sites.keys, sites.rows,
-              std::bit_width(static_cast<uint64_t>(sites.batches * grid.volume - 1)));
+  sort_rows(context, sites, sites.batches * grid.volume);
   if (duplicates == Duplicates::kRaise) refuse_duplicates(op, context, coords, sites);
   return sites;
+}
+
+Sites sort_keys(const Context& context, Buffer<uint64_t> keys, int64_t limit) {
+  Sites sites{std::move(keys), {}, 1};
+  if (sites.size() < 2) return sites;
+  auto disorder = new_verdict<uint64_t>(context);
+  for_range(context.stream(), {sites.size() - 1, "check order"}, FindDisorder{}, sites.keys.view(),
+            disorder.view());
+  if (read_element(context, disorder.view()) != kNone) sort_rows(context, sites, limit);
+  return sites;
+}
+
+bool has_repeats(const Context& context, const Sites& sites) {
+  return sites.rows.size() > 0 && first_repeat(context, sites) != kNone;
 }
 
 Buffer<int32_t> renumber(const Context& context, Sites& sites) {

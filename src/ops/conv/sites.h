@@ -28,6 +28,36 @@ struct Sites {
   int64_t batches = 0;    ///< One more than the highest batch index.
 };
 
+/// `Sites` for kernels.
+struct SiteView {
+  static SiteView of(const Sites& sites) {
+    return {sites.keys.data(), sites.rows.data(), static_cast<int32_t>(sites.size())};
+  }
+
+  SKERRY_HOST_DEVICE int32_t row_at(int64_t position) const {
+    return rows != nullptr ? rows[position] : static_cast<int32_t>(position);
+  }
+
+  /// The first position whose key is not below `key`, or `size`.
+  SKERRY_HOST_DEVICE int32_t first_from(uint64_t key) const {
+    if (size == 0) return 0;
+    int32_t first = 0;
+    for (int32_t span = size; span > 1; span -= span / 2)
+      first += keys[first + span / 2 - 1] < key ? span / 2 : 0;
+    return first + (keys[first] < key ? 1 : 0);
+  }
+
+  /// The lowest-numbered row of a site, or -1.
+  SKERRY_HOST_DEVICE int32_t find(uint64_t key) const {
+    const int32_t position = first_from(key);
+    return position < size && keys[position] == key ? row_at(position) : -1;
+  }
+
+  const uint64_t* keys;
+  const int32_t* rows;
+  int32_t size;
+};
+
 /// Checks the dtype, shape and device of `coords`.
 void check_coords(std::string_view op, const Context& context, const Tensor& coords, int ndim);
 
@@ -35,6 +65,12 @@ void check_coords(std::string_view op, const Context& context, const Tensor& coo
 /// grid or past `last_batch`. Waits for the stream once, or twice with `Duplicates::kRaise`.
 Sites sort_sites(std::string_view op, const Context& context, const Tensor& coords,
                  const Grid& grid, int64_t last_batch, Duplicates duplicates);
+
+/// The same from each row's key, which is below `limit`. Waits.
+Sites sort_keys(const Context& context, Buffer<uint64_t> keys, int64_t limit);
+
+/// Whether two rows have the same coordinates. It may wait.
+bool has_repeats(const Context& context, const Sites& sites);
 
 /// The distinct values among `keys`, each a site of `batches` × `grid` or else `kNone`. Waits.
 Sites distinct_sites(const Context& context, Buffer<uint64_t> keys, const Grid& grid,

@@ -7,6 +7,7 @@
 #include "ops/conv/channels.h"
 #include "ops/conv/features.h"
 #include "ops/conv/kernels.h"
+#include "ops/conv/moments.h"
 #include "ops/conv/output.h"
 #include "tensor/operands.h"
 
@@ -16,14 +17,18 @@ namespace {
 /// Returns the shape of the result. `Weight` is `Tensor` or `PackedWeight`.
 template <class Weight>
 Dims check_layer(std::string_view op, const Context& context, const Tensor& features,
-                 const Weight& weight, const Rulebook& book) {
+                 const Weight& weight, const Rulebook& book, int64_t groups) {
   conv::check_features(op, context, features, book);
   Dims shape = book.kernel_size();
   if (weight.shape().size() != shape.size() + 2) {
     fail(op, "weight must have shape [{}, in channels, out channels], got {}",
          fmt::join(shape, ", "), weight.shape());
   }
-  shape.push_back(features.shape()[1]);
+  if (groups < 1 || features.shape()[1] % groups != 0 || weight.shape().back() % groups != 0) {
+    fail(op, "groups must divide the {} input and the {} output channels, got {}",
+         features.shape()[1], weight.shape().back(), groups);
+  }
+  shape.push_back(features.shape()[1] / groups);
   shape.push_back(weight.shape().back());
   Arguments(op, context).check_device("weight", weight.device());
   if (weight.dtype() != features.dtype()) {
@@ -34,23 +39,89 @@ Dims check_layer(std::string_view op, const Context& context, const Tensor& feat
   return {book.num_outputs(), shape.back()};
 }
 
+/// One of `groups` equal parts of the last axis.
+Tensor group_of(const Tensor& tensor, int64_t group, int64_t groups) {
+  const int64_t width = tensor.shape().back() / groups;
+  return groups == 1 ? tensor : tensor.slice(-1, {group * width, (group + 1) * width});
+}
+
+bool is_depthwise(const Tensor& a, const Tensor& out, int64_t groups) {
+  return groups > 1 && a.shape()[1] == groups && out.shape()[1] == groups;
+}
+
 void convolve(std::string_view op, const Context& context, const Rulebook& book,
-              conv::Direction direction, const conv::RowProduct& product) {
+              conv::Direction direction, const conv::RowProduct& product, int64_t groups) {
   if (product.out.size() == 0) return;
+  const conv::Plan& plan = *book.plan();
+  const conv::Epilogue& epilogue = product.epilogue;
   TensorOperation operation(context.stream(), op,
-                            {&product.a, &product.b, if_present(product.epilogue.residual)},
+                            {&product.a, &product.b, if_present(epilogue.residual)},
                             {&product.out});
   operation.hold(book.plan());
-  visit_platform(context,
-                 [&](auto on) { conv::convolve(on, context, *book.plan(), direction, product); });
+  if (is_depthwise(product.a, product.out, groups)) {
+    const Tensor weight = with_dense_rows(context, product.b.select(1, 0));
+    return conv::sum_channels(context, plan, direction, {product.a, weight, epilogue, product.out});
+  }
+  for (int64_t group = 0; group < groups; ++group) {
+    conv::RowProduct part = product;
+    if (groups > 1) {
+      part.a = group_of(product.a, group, groups);
+      part.b = conv::by_offset(context, group_of(product.b, group, groups));
+      part.out = group_of(product.out, group, groups);
+      if (epilogue.affine)
+        part.epilogue.affine = packed(context, group_of(*epilogue.affine, group, groups));
+      if (epilogue.residual) part.epilogue.residual = group_of(*epilogue.residual, group, groups);
+    }
+    visit_platform(context, [&](auto on) { conv::convolve(on, context, plan, direction, part); });
+  }
+}
+
+Tensor convolve_and_measure(std::string_view op, const Context& context, const Rulebook& book,
+                            conv::RowProduct product, int64_t groups) {
+  const conv::Moments moments(context, product.out, book.plan()->out.sites->rows.data());
+  const auto measure = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
+    moments.measure(row, rows, column, columns);
+  };
+  const bool by_tile = context.stream().is_inline() && groups == 1;
+  if (by_tile) product.after_tile = measure;
+  convolve(op, context, book, conv::Direction::kForward, product, groups);
+  TensorOperation operation(context.stream(), op, {&product.out}, {});
+  operation.hold(book.plan());
+  if (!by_tile) moments.measure();
+  return moments.finish();
+}
+
+Tensor weight_gradient(std::string_view op, const Context& context, const Rulebook& book,
+                       const Tensor& features, const Tensor& grad, const Dims& shape,
+                       const SparseConvBackwardOptions& options) {
+  const int64_t groups = options.groups;
+  const conv::Plan& plan = *book.plan();
+  Tensor result = Tensor::empty(context, shape, features.dtype());
+  if (result.size() == 0) return result;
+  TensorOperation operation(context.stream(), op, {&features, &grad}, {&result});
+  operation.hold(book.plan());
+  if (is_depthwise(features, grad, groups)) {
+    const Tensor parts = visit_platform(
+        context, [&](auto on) { return conv::channel_products(on, context, plan, features, grad); });
+    return conv::sum_rows(context, parts, features.dtype()).reshape(shape);
+  }
+  const Tensor matrix = result.reshape({-1, shape.back()});
+  for (int64_t group = 0; group < groups; ++group) {
+    const conv::OuterProduct product{.a = group_of(features, group, groups),
+                                     .b = group_of(grad, group, groups),
+                                     .allow_tf32 = options.allow_tf32,
+                                     .out = group_of(matrix, group, groups)};
+    visit_platform(context, [&](auto on) { conv::weight_gradient(on, context, plan, product); });
+  }
+  return result;
 }
 
 template <class Weight>
 Tensor forward(const Context& context, const Tensor& features, const Weight& weight,
-               const Rulebook& book, const SparseConvOptions& options) {
+               const Rulebook& book, const SparseConvOptions& options, Tensor* moments = nullptr) {
   constexpr std::string_view kOp = "sparse_conv";
   const Arguments arguments(kOp, context);
-  const Dims shape = check_layer(kOp, context, features, weight, book);
+  const Dims shape = check_layer(kOp, context, features, weight, book, options.groups);
   const DType dtype = features.dtype();
   bool has_affine = false;
   for (const auto& [name, vector] :
@@ -81,7 +152,11 @@ Tensor forward(const Context& context, const Tensor& features, const Weight& wei
   if (options.residual) {
     product.epilogue.residual = output.apart_or_same(with_dense_rows(context, *options.residual));
   }
-  convolve(kOp, context, book, conv::Direction::kForward, product);
+  if (moments != nullptr) {
+    *moments = convolve_and_measure(kOp, context, book, product, options.groups);
+  } else {
+    convolve(kOp, context, book, conv::Direction::kForward, product, options.groups);
+  }
   return output.finish();
 }
 
@@ -101,7 +176,17 @@ Tensor sparse_conv(const Context& context, const Tensor& features, const Tensor&
 
 Tensor sparse_conv(const Context& context, const Tensor& features, const PackedWeight& weight,
                    const Rulebook& book, const SparseConvOptions& options) {
+  // Its strips do not end where groups do.
+  if (options.groups != 1) return forward(context, features, weight.unpack(context), book, options);
   return forward(context, features, weight, book, options);
+}
+
+MeasuredFeatures sparse_conv_with_moments(const Context& context, const Tensor& features,
+                                          const Tensor& weight, const Rulebook& book,
+                                          const SparseConvOptions& options) {
+  MeasuredFeatures result;
+  result.features = forward(context, features, weight, book, options, &result.moments);
+  return result;
 }
 
 SparseConvGradients sparse_conv_backward(const Context& context, const Tensor& grad_output,
@@ -109,7 +194,7 @@ SparseConvGradients sparse_conv_backward(const Context& context, const Tensor& g
                                          const Rulebook& book,
                                          const SparseConvBackwardOptions& options) {
   constexpr std::string_view kOp = "sparse_conv_backward";
-  const Dims shape = check_layer(kOp, context, features, weight, book);
+  const Dims shape = check_layer(kOp, context, features, weight, book, options.groups);
   const DType dtype = features.dtype();
   Arguments(kOp, context).check("grad_output", grad_output, shape, dtype);
   const Tensor grad = with_dense_rows(context, grad_output);
@@ -122,19 +207,11 @@ SparseConvGradients sparse_conv_backward(const Context& context, const Tensor& g
               .b = conv::by_offset(context, weight),
               .transpose_b = true,
               .allow_tf32 = options.allow_tf32,
-              .out = *gradients.features});
+              .out = *gradients.features}, options.groups);
   }
-  if (options.need_weight) gradients.weight = Tensor::empty(context, weight.shape(), dtype);
-  if (gradients.weight && weight.size() > 0) {
-    const conv::OuterProduct product{
-        .a = with_dense_rows(context, features),
-        .b = grad,
-        .allow_tf32 = options.allow_tf32,
-        .out = gradients.weight->as_strided({weight.size() / shape[1], shape[1]}, {shape[1], 1})};
-    TensorOperation operation(context.stream(), kOp, {&product.a, &grad}, {&product.out});
-    operation.hold(book.plan());
-    visit_platform(context,
-                   [&](auto on) { conv::weight_gradient(on, context, *book.plan(), product); });
+  if (options.need_weight) {
+    gradients.weight = weight_gradient(kOp, context, book, with_dense_rows(context, features), grad,
+                                       weight.shape(), options);
   }
   if (options.need_bias) {
     const TensorOperation operation(context.stream(), kOp, {&grad}, {});

@@ -62,6 +62,17 @@ std::vector<Run> runs_of(const Geometry& geometry, int offsets) {
   const int last = geometry.fine.ndim - 1;
   const int64_t longest = geometry.dilation[last] == 1 ? kLongestRun : 1;
   std::vector<Run> runs;
+  if (const int64_t* taps = geometry.taps) {
+    for (int offset = 0; offset < offsets; ++offset) {
+      if (offset > 0 && runs.back().length < longest && taps[offset] == taps[offset - 1] + 1) {
+        ++runs.back().length;
+      } else {
+        const uint64_t shift = static_cast<uint64_t>(taps[offset]) * geometry.dilation[0];
+        runs.push_back({offset, 1, {shift}, shift});
+      }
+    }
+    return runs;
+  }
   for (int offset = 0; offset < offsets; offset += runs.back().length) {
     const int64_t taps_left = geometry.kernel[last] - offset % geometry.kernel[last];
     Run run{
@@ -287,6 +298,18 @@ bool fits_32_bits(const Geometry& geometry, int64_t batches) {
 
 Tiles join(const Context& context, const Geometry& geometry, const Side& coarse, const Side& fine,
            Repeats repeats) {
+  const std::span taps(geometry.taps, geometry.taps != nullptr ? geometry.volume : 0);
+  if (!std::ranges::is_sorted(taps)) {
+    // In ascending order, neighbours share a search.
+    std::vector<int64_t> sorted(taps.begin(), taps.end());
+    std::ranges::sort(sorted);
+    std::vector<int> places;
+    for (const int64_t tap : taps)
+      places.push_back(static_cast<int>(std::ranges::lower_bound(sorted, tap) - sorted.begin()));
+    Geometry ascending = geometry;
+    ascending.taps = sorted.data();
+    return reorder_offsets(context, join(context, ascending, coarse, fine, repeats), places);
+  }
   // A vector holds twice as many narrow keys.
   const bool is_narrow =
       fits_32_bits(geometry, std::max(coarse.sites->batches, fine.sites->batches));

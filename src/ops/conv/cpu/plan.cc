@@ -50,7 +50,8 @@ Pairs CpuPlan::pairs(const Context& context) const {
 }
 
 std::shared_ptr<const Plan> CpuPlan::inverse(const Context& context) const {
-  if (geometry.kind != Kind::kRegular || inverted) return Plan::inverse(context);
+  if (geometry.kind != Kind::kRegular || inverted || has_repeats(context, *out.sites))
+    return Plan::inverse(context);
   // The coarse sites are distinct, so these are the pairs that a new search would find.
   return std::make_shared<CpuPlan>(
       swapped(), swap_roles(context, list_by_offset(context, forward_), in.sites, Repeats::kShare));

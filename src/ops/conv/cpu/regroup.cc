@@ -54,6 +54,25 @@ class TileSelector {
 
 }  // namespace
 
+Tiles reorder_offsets(const Context& context, const Tiles& tiles, std::span<const int> places) {
+  Tiles result{tiles.targets, tiles.offsets, Buffer<int64_t>(context, tiles.starts.size()),
+               Buffer<int32_t>(context, tiles.sources.size()),
+               Buffer<uint16_t>(context, tiles.sources.size())};
+  result.starts.data()[tiles.starts.size() - 1] = tiles.sources.size();
+  parallel_for(tiles.count(), 1, [&](int64_t tile, int64_t) {
+    const int64_t* old = tiles.starts_of(tile);
+    for (int64_t offset = 0, next = old[0]; offset < tiles.offsets; ++offset) {
+      const int64_t first = old[places[offset]];
+      const int64_t count = old[places[offset] + 1] - first;
+      result.starts.data()[tile * tiles.offsets + offset] = next;
+      std::copy_n(tiles.sources.data() + first, count, result.sources.data() + next);
+      std::copy_n(tiles.slots.data() + first, count, result.slots.data() + next);
+      next += count;
+    }
+  });
+  return result;
+}
+
 OffsetLists list_by_offset(const Context& context, const Tiles& tiles) {
   OffsetLists lists{Buffer<int64_t>::zeros(context, tiles.offsets + 1),
                     Buffer<int32_t>(context, tiles.sources.size()),

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "base/math.h"
 #include "ops/conv/plan.h"
@@ -49,6 +50,9 @@ enum class Repeats : uint8_t { kSkip, kShare };
 /// The pairs whose targets are the sites of `coarse`, and whose sources are those of `fine`.
 Tiles join(const Context& context, const Geometry& geometry, const Side& coarse, const Side& fine,
            Repeats repeats);
+
+/// Offset q of the result is offset `places[q]` of `tiles`.
+Tiles reorder_offsets(const Context& context, const Tiles& tiles, std::span<const int> places);
 
 OffsetLists list_by_offset(const Context& context, const Tiles& tiles);
 

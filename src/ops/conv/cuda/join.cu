@@ -5,7 +5,6 @@
 #include "base/math.h"
 #include "ops/conv/cuda/counts.h"
 #include "ops/conv/cuda/plan.h"
-#include "ops/conv/cuda/search.cuh"
 #include "ops/conv/cuda/window.cuh"
 #include "ops/cuda/launch.cuh"
 
@@ -16,26 +15,6 @@ constexpr int kRunLength = 128;
 constexpr int kWarpsPerBlock = 4;
 constexpr unsigned kAllLanes = 0xffffffff;
 
-struct SiteView {
-  static SiteView of(const Sites& sites) {
-    return {sites.keys.data(), sites.rows.data(), static_cast<int32_t>(sites.size())};
-  }
-
-  __device__ int32_t row_at(int32_t position) const {
-    return rows != nullptr ? rows[position] : position;
-  }
-
-  /// The lowest-numbered row of a site, or -1.
-  __device__ int32_t find(uint64_t key) const {
-    const int32_t position = first_where(0, size, [&](int32_t i) { return keys[i] >= key; });
-    return position < size && keys[position] == key ? row_at(position) : -1;
-  }
-
-  const uint64_t* keys;
-  const int32_t* rows;
-  int32_t size;
-};
-
 struct Join {
   __device__ uint64_t coordinate(int32_t out_row, int column) const {
     const int64_t i = int64_t{out_row} * (window.geometry.fine.ndim + 1) + column;
@@ -43,9 +22,13 @@ struct Join {
                            : static_cast<const int32_t*>(out_coords)[i];
   }
 
-  /// The input row that `out_row` meets at `offset`, or -1.
-  __device__ int32_t partner(int32_t out_row, unsigned offset) const {
+  /// The input row that the output at `position` meets at `offset`, or -1.
+  __device__ int32_t partner(unsigned position, int32_t out_row, unsigned offset) const {
     const Geometry& geometry = window.geometry;
+    if (geometry.taps != nullptr) {
+      const int64_t distance = geometry.taps[offset] - geometry.padding[0];
+      return in.find(out.keys[position] + (window.to_fine ? distance : -distance));
+    }
     if (geometry.kind == Kind::kSubmanifold && static_cast<int>(offset) == geometry.volume / 2) {
       return out_row;
     }
@@ -88,7 +71,7 @@ __global__ __launch_bounds__(kWarpsPerBlock* kWarpSize) void join_kernel(const J
 #pragma unroll 1
   for (unsigned first = begin; first < end; first += kWarpSize) {
     const int32_t out_row = first + lane < end ? join.out.row_at(first + lane) : -1;
-    const int32_t in_row = out_row >= 0 ? join.partner(out_row, run / join.runs) : -1;
+    const int32_t in_row = out_row >= 0 ? join.partner(first + lane, out_row, run / join.runs) : -1;
     const unsigned hits = __ballot_sync(kAllLanes, in_row >= 0);
     if (writes && in_row >= 0) {
       const int32_t pair = next + __popc(hits & ((1U << lane) - 1));
@@ -106,15 +89,6 @@ struct CopyStart {
   const int32_t* places;
   int64_t runs;
   int64_t* starts;
-};
-
-struct FindRepeat {
-  __device__ void operator()(int64_t i) const {
-    if (keys[i] == keys[i + 1]) lower_to(first, i);
-  }
-
-  const uint64_t* keys;
-  uint64_t* first;
 };
 
 }  // namespace
@@ -144,13 +118,6 @@ Pairs list_pairs(const Context& context, const Layer& layer) {
   for_each_index(context, kPlanOp, offsets + 1,
                  CopyStart{places.data(), runs, pairs.starts.mutable_data<int64_t>()});
   return pairs;
-}
-
-bool has_repeats(const Context& context, const Sites& sites) {
-  if (sites.rows.size() == 0) return false;
-  auto first = new_verdict<uint64_t>(context);
-  for_each_index(context, kPlanOp, sites.size() - 1, FindRepeat{sites.keys.data(), first.data()});
-  return read_element(context, first.view()) != kNone;
 }
 
 }  // namespace skerry::conv

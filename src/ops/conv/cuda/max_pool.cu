@@ -1,41 +1,14 @@
-// Max pooling on a GPU. A thread takes a few channels of one target row through its tile's steps.
+// Max pooling on a GPU.
 #include "base/real.h"
 #include "ops/conv/cuda/factor.h"
 #include "ops/conv/cuda/jobs.h"
 #include "ops/conv/cuda/plan.h"
+#include "ops/conv/cuda/share.cuh"
 #include "ops/cuda/elements.cuh"
 #include "ops/cuda/launch.cuh"
 
 namespace skerry::conv {
 namespace {
-
-/// What the thread with index `i` works on.
-struct Share {
-  __device__ Share(const TileView& view, int64_t channels, int width, int64_t i)
-      : tiles(view),
-        tile(static_cast<int>(i * width / channels / kSlotsPerTile)),
-        slot(static_cast<int>(i * width / channels % kSlotsPerTile)),
-        channel(i * width % channels),
-        row(view.target(tile, slot)) {}
-
-  /// Calls `visit(source row)` in the order of the offsets.
-  template <class Visit>
-  __device__ __forceinline__ void for_each_source(Visit visit) const {
-    const int first = tiles.first_step(tile);
-    const int count = tiles.first_step(tile + 1) - first;
-#pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      const int32_t source = tiles.source(first + (tiles.is_mirrored ? count - 1 - i : i), slot);
-      if (source >= 0) visit(source);
-    }
-  }
-
-  const TileView& tiles;
-  int tile;
-  int slot;
-  int64_t channel;
-  int32_t row;
-};
 
 template <class T, int kWidth>
 struct FindMaxima {
@@ -45,7 +18,7 @@ struct FindMaxima {
     Pack<int32_t, kWidth> best_rows;
 #pragma unroll
     for (int32_t& row : best_rows.at) row = -1;
-    share.for_each_source([&](int32_t source) {
+    share.for_each_source([&](int32_t source, int /*step*/) {
       const auto values = Pack<T, kWidth>::load(features + source * channels + share.channel);
 #pragma unroll
       for (int e = 0; e < kWidth; ++e) {
@@ -70,7 +43,7 @@ struct RouteGradients {
   __device__ void operator()(int64_t i) const {
     const Share share(tiles, channels, kWidth, i);
     Wide<T> sums[kWidth] = {};
-    share.for_each_source([&](int32_t source) {
+    share.for_each_source([&](int32_t source, int /*step*/) {
       const int64_t first = source * channels + share.channel;
       const auto grads = Pack<T, kWidth>::load(grad_output + first);
       const auto best_rows = Pack<int32_t, kWidth>::load(winners + first);

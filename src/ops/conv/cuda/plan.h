@@ -27,9 +27,6 @@ Pairs list_pairs(const Context& context, const Layer& layer);
 MaskTiles tile_pairs(const Context& context, const Layer& layer, const Pairs& pairs,
                      Direction direction);
 
-/// Whether two rows have the same coordinates. It may wait.
-bool has_repeats(const Context& context, const Sites& sites);
-
 /// Everything is built at once, since its sizes cannot be learnt later without a wait.
 class CudaPlan final : public Plan {
  public:

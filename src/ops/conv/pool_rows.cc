@@ -1,0 +1,222 @@
+// Pools groups of rows of any length. The rows are sorted by group, and a band of them that lies
+// within one group is pooled first, so that a long group is many threads' work.
+#include <bit>
+#include <utility>
+
+#include "base/check.h"
+#include "base/real.h"
+#include "base/visit_dtype.h"
+#include "ops/conv/kernels.h"
+#include "ops/conv/strip.h"
+#include "ops/primitives.h"
+#include "skerry/for_range.h"
+#include "skerry/sparse_pool.h"
+#include "tensor/operands.h"
+
+namespace skerry {
+namespace {
+
+using conv::SiteView;
+using conv::Strip;
+
+constexpr int64_t kBand = 256;
+
+template <class Index>
+struct MakeKey {
+  SKERRY_HOST_DEVICE void operator()(int64_t row, const Index* groups, uint64_t* keys,
+                                     uint64_t* first_bad) const {
+    if (groups[row] >= count) lower_to(first_bad, row);
+    keys[row] = groups[row] < 0 || groups[row] >= count ? count : groups[row];
+  }
+
+  int64_t count;
+};
+
+/// Rows that are left out have the key `count`.
+conv::Sites sort_groups(std::string_view op, const Context& context, const Tensor& features,
+                        const Tensor& given, int64_t count) {
+  const Arguments arguments(op, context);
+  arguments.check("features", features, 2);
+  check_real(op, "features", features.dtype());
+  check_dtype<int32_t, int64_t>(op, "groups", given.dtype());
+  arguments.check("groups", given, {features.shape()[0]}, given.dtype());
+  if (count < 0 || count > kMaxRows || given.size() > kMaxRows)
+    fail(op, "rows and groups must each number 0 to {}, got {} and {}", kMaxRows, given.size(), count);
+  const Tensor groups = packed(context, given);
+  const TensorOperation operation(context.stream(), op, {&groups}, {});
+  Buffer<uint64_t> keys(context, groups.size());
+  auto first_bad = new_verdict<uint64_t>(context);
+  visit_dtype<int32_t, int64_t>(groups.dtype(), [&]<class Index>() {
+    for_range(context.stream(), {keys.size(), op}, MakeKey<Index>{count},
+              groups.view<const Index>(), keys.view(), first_bad.view());
+    if (const uint64_t row = read_element(context, first_bad.view()); row != kNone) {
+      fail<IndexError>(op, "groups[{}] is {}, but there are {} groups", row,
+                       read_element(context, groups.view<const Index>(), row), count);
+    }
+  });
+  return conv::sort_keys(context, std::move(keys), count + 1);
+}
+
+template <int kWidth>
+struct Running {
+  SKERRY_HOST_DEVICE Running(int64_t columns, bool finds_max) : width(columns), is_max(finds_max) {
+    for (int64_t c = 0; c < width; ++c) {
+      values[c] = 0;
+      rows[c] = -1;
+    }
+  }
+
+  template <class Value, class Row>
+  SKERRY_HOST_DEVICE void add(Value value_at, Row row_at) {
+    if (!is_max) {
+      for (int64_t c = 0; c < width; ++c) values[c] += value_at(c);
+      return;
+    }
+    for (int64_t c = 0; c < width; ++c) {
+      const bool wins = conv::wins_pool<double>(value_at(c), row_at(c), values[c], rows[c]);
+      values[c] = wins ? value_at(c) : values[c];
+      rows[c] = wins ? row_at(c) : rows[c];
+    }
+  }
+
+  int64_t width;
+  bool is_max;
+  double values[kWidth];
+  int32_t rows[kWidth];
+};
+
+/// Without `out` it pools the bands, and with it the groups.
+template <class T, int kWidth>
+struct Pool {
+  SKERRY_HOST_DEVICE void operator()(int64_t i) const {
+    const Strip<kWidth> strip(i, columns);
+    const bool is_band = out == nullptr;
+    const int64_t begin = is_band ? strip.item * kBand : sorted.first_from(strip.item);
+    const int64_t end = is_band ? begin + kBand : sorted.first_from(strip.item + 1);
+    if (is_band && sorted.keys[begin] != sorted.keys[end - 1]) return;
+    Running<kWidth> running(strip.width, pooling == Pooling::kMax);
+    for (int64_t position = begin; position < end;) {
+      if (!is_band && position % kBand == 0 && position + kBand <= end) {
+        const int64_t at = position / kBand * columns + strip.first;
+        running.add([&](int64_t c) { return band_values[at + c]; },
+                    [&](int64_t c) { return band_rows[at + c]; });
+        position += kBand;
+      } else {
+        const int32_t row = sorted.row_at(position++);
+        const T* from = features + row * stride + strip.first;
+        running.add([&](int64_t c) -> double { return static_cast<SumType<T>>(from[c]); },
+                    [&](int64_t) { return row; });
+      }
+    }
+    const int64_t at = strip.item * columns + strip.first;
+    const auto divisor =
+        static_cast<double>(pooling == Pooling::kMean && end > begin ? end - begin : 1);
+    for (int64_t c = 0; c < strip.width; ++c) {
+      if (is_band) {
+        band_values[at + c] = running.values[c];
+        band_rows[at + c] = running.rows[c];
+      } else {
+        out[at + c] = T(static_cast<SumType<T>>(running.values[c] / divisor));
+        if (winners != nullptr) winners[at + c] = running.rows[c];
+      }
+    }
+  }
+
+  SiteView sorted;
+  Pooling pooling;
+  const T* features;
+  int64_t stride;
+  int64_t columns;
+  double* band_values;
+  int32_t* band_rows;
+  T* out = nullptr;
+  int32_t* winners = nullptr;
+};
+
+Tensor pool_sorted(std::string_view op, const Context& context, const Tensor& given,
+                   const conv::Sites& sorted, int64_t count, Pooling pooling, int32_t* winners) {
+  const int64_t columns = given.shape()[1];
+  Tensor out = Tensor::empty(context, {count, columns}, given.dtype());
+  if (out.size() == 0) return out;
+  const Tensor features = with_dense_rows(context, given);
+  const TensorOperation operation(context.stream(), op, {&features}, {&out});
+  const int64_t bands = sorted.size() / kBand;
+  Buffer<double> band_values(context, bands * columns);
+  Buffer<int32_t> band_rows(context, bands * columns);
+  visit_real(out.dtype(), [&]<class T>() {
+    conv::visit_strip(context, [&]<int kWidth>() {
+      Pool<T, kWidth> pool{SiteView::of(sorted),  pooling, features.data<T>(),
+                           features.strides()[0], columns, band_values.data(),
+                           band_rows.data()};
+      const int64_t strips = Strip<kWidth>::count(columns);
+      for_range(context.stream(), {bands * strips, op, 8}, pool);
+      pool.out = out.mutable_data<T>();
+      pool.winners = winners;
+      for_range(context.stream(), {count * strips, op, 256}, pool);
+    });
+  });
+  return out;
+}
+
+template <class T, int kWidth>
+struct Unpool {
+  SKERRY_HOST_DEVICE void operator()(int64_t i) const {
+    const Strip<kWidth> strip(i, columns);
+    const uint64_t group = sorted.keys[strip.item];
+    const int32_t row = sorted.row_at(strip.item);
+    const auto divisor = static_cast<SumType<T>>(
+        pooling == Pooling::kMean ? sorted.first_from(group + 1) - sorted.first_from(group) : 1);
+    for (int64_t c = strip.first; c < strip.first + strip.width; ++c) {
+      const int64_t at = static_cast<int64_t>(group) * columns + c;
+      const bool gets = group < count && (winners == nullptr || winners[at] == row);
+      out[row * columns + c] = T(gets ? static_cast<SumType<T>>(grad[at]) / divisor : 0);
+    }
+  }
+
+  SiteView sorted;
+  Pooling pooling;
+  uint64_t count;
+  int64_t columns;
+  const T* grad;
+  const int32_t* winners;
+  T* out;
+};
+
+}  // namespace
+
+Tensor pool_rows(const Context& caller, const Tensor& features, const Tensor& groups, int64_t count,
+                 Pooling pooling) {
+  constexpr std::string_view kOp = "pool_rows";
+  const Context context = conv::building_context(caller);
+  return pool_sorted(kOp, context, features, sort_groups(kOp, context, features, groups, count),
+                     count, pooling, nullptr);
+}
+
+Tensor pool_rows_backward(const Context& caller, const Tensor& grad_output, const Tensor& features,
+                          const Tensor& groups, Pooling pooling) {
+  constexpr std::string_view kOp = "pool_rows_backward";
+  const Context context = conv::building_context(caller);
+  const Arguments arguments(kOp, context);
+  arguments.check("grad_output", grad_output, 2);
+  const int64_t count = grad_output.shape()[0];
+  const conv::Sites sorted = sort_groups(kOp, context, features, groups, count);
+  const int64_t columns = features.shape()[1];
+  arguments.check("grad_output", grad_output, {count, columns}, features.dtype());
+  Tensor out = Tensor::empty(context, features.shape(), features.dtype());
+  if (out.size() == 0) return out;
+  Buffer<int32_t> winners(context, pooling == Pooling::kMax ? grad_output.size() : 0);
+  if (winners.size() > 0)
+    pool_sorted(kOp, context, features, sorted, count, pooling, winners.data());
+  const Tensor grad = packed(context, grad_output);
+  const TensorOperation operation(context.stream(), kOp, {&grad}, {&out});
+  visit_real(out.dtype(), [&]<class T>() {
+    conv::visit_strip(context, [&]<int kWidth>() {
+      for_range(context.stream(), {sorted.size() * Strip<kWidth>::count(columns), kOp, 512},
+                Unpool<T, kWidth>{SiteView::of(sorted), pooling, static_cast<uint64_t>(count),
+                                  columns, grad.data<T>(), winners.data(), out.mutable_data<T>()});
+    });
+  });
+  return out;
+}
+
+}  // namespace skerry
