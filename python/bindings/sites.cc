@@ -69,6 +69,8 @@ auto call_find_corners(const ArrayLike& coords, const ArrayLike& points, const I
 }  // namespace
 
 void bind_sites(nb::module_& module) {
+  module.attr("MAX_LISTED_AXES") = kMaxListedAxes;
+  module.attr("MAX_KERNEL_VOLUME") = kMaxKernelVolume;
   module.def("unique_sites", call_unique_sites, "coords"_a, "ascending"_a = false,
              R"((rows, inverse): the first row of each distinct site, and each row's place among those.
 

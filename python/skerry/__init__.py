@@ -8,6 +8,8 @@ import atexit as _atexit
 
 from skerry import _core, linalg
 from skerry._core import (
+    MAX_KERNEL_VOLUME,
+    MAX_LISTED_AXES,
     UNLABELLED,
     ClassTree,
     Device,
@@ -157,6 +159,8 @@ _atexit.register(lambda: find_device("cpu").synchronize())
 
 # Without `bool`, `sum` and the like, so that `from skerry import *` leaves the built-ins alone.
 __all__ = [
+    "MAX_KERNEL_VOLUME",
+    "MAX_LISTED_AXES",
     "UNLABELLED",
     "ClassTree",
     "DType",

@@ -6,7 +6,9 @@ current stream and take their memory from its allocator.
 
 from skerry.torch._attention import sparse_attention
 from skerry.torch._clip import clip_grad_norm_
-from skerry.torch._conv import sparse_conv, sparse_max_pool
+from skerry.torch._conv import sparse_conv
+from skerry.torch._batch_norm import batch_norm
+from skerry.torch._pool import pool_rows, sparse_avg_pool, sparse_max_pool, sparse_sum_pool
 from skerry.torch._dense import dense_to_sparse, sparse_to_dense
 from skerry.torch._embedding import Embedding, EmbeddingBag
 from skerry.torch._export.call import export
@@ -35,6 +37,7 @@ __all__ = [
     "export_onnx",
     "hsigmoid_loss",
     "sddmm",
+"batch_norm","pool_rows","sparse_avg_pool","sparse_sum_pool",
     "sparse_attention",
     "sparse_conv",
     "sparse_max_pool",

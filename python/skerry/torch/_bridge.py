@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import overload
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast, overload
 
 import torch
+from torch.autograd import forward_ad
 
 import skerry as sk
 from skerry._core import ForeignContext
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # What Skerry has borrowed from PyTorch, by address, and which of those no result has taken yet.
 _borrowed: dict[int, torch.UntypedStorage] = {}
@@ -82,6 +85,10 @@ def autocast(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def sum_dtype(tensor: torch.Tensor) -> torch.dtype:
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
 def allows_tf32(tensor: torch.Tensor) -> bool:
     """Whether PyTorch's matrix products would. Ask inside an op: this cannot be traced."""
     return tensor.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
@@ -91,3 +98,11 @@ def check_tensors(op: str, **arguments: object) -> None:
     for name, value in arguments.items():
         if not isinstance(value, torch.Tensor):
             raise TypeError(f"{op}: {name} must be a torch.Tensor, got {type(value).__name__}")
+        # PyTorch would give a registered op's result no tangent, and say nothing.
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
+            raise NotImplementedError(f"{op}: {name} has a tangent, and there is no forward-mode AD")
+
+
+def untraced(function: Function) -> Function:
+    """For what plans: `torch.compile` runs it as it is, between two graphs."""
+    return cast(Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]

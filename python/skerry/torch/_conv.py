@@ -1,4 +1,4 @@
-"""Sparse convolution and pooling."""
+"""Sparse convolution."""
 
 import weakref
 from typing import Any
@@ -8,7 +8,8 @@ from torch import Tensor
 
 import skerry as sk
 from skerry._core import fingerprint
-from skerry.torch._bridge import allows_tf32, autocast, check_tensors, placed_like, plain, to_torch
+from skerry.torch._bridge import allows_tf32, autocast, check_tensors, placed_like, plain, sum_dtype, to_torch
+from skerry.torch._export import hooks
 from skerry.torch._handle import handle_of, plan_of, register_plan, size_of
 
 register_plan(sk.Rulebook, lambda book: book.num_outputs)
@@ -20,21 +21,47 @@ _packed: "weakref.WeakKeyDictionary[Any, dict[Any, tuple[int, sk.PackedWeight]]]
 
 
 def sparse_conv(
-    features: Tensor, weight: Tensor, book: sk.Rulebook, bias: Tensor | None = None
+    features: Tensor,
+    weight: Tensor,
+    book: sk.Rulebook,
+    bias: Tensor | None = None,
+    *,
+    groups: int = 1,
 ) -> Tensor:
     """Output row o sums features[i] @ weight[q] over the pairs (i, o, q) of `book`, plus the bias.
 
-    `features` is [inputs, in channels] and `weight` is [*kernel size, in channels, out channels].
-    Autocast treats it as a dense convolution. On a GPU, float32 uses TF32 only if PyTorch's
-    matrix products do.
+    `features` is [inputs, in channels] and `weight` is [*kernel size, in channels / groups, out
+    channels]. Autocast treats it as a dense convolution. On a GPU, float32 uses TF32 only if
+    PyTorch's matrix products do.
     """
+    result: Tensor = _conv(*_operands(features, weight, book, bias), groups)
+    return result
+
+
+def measured_conv(
+    features: Tensor, weight: Tensor, book: sk.Rulebook, bias: Tensor | None, groups: int
+) -> tuple[Tensor, Tensor]:
+    """`sparse_conv`, and the moments of its result, which have no gradient."""
+    result: tuple[Tensor, Tensor] = _measured(*_operands(features, weight, book, bias), groups)
+    return result
+
+
+def _operands(
+    features: Tensor, weight: Tensor, book: sk.Rulebook, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     check_tensors("sparse_conv", features=features, weight=weight)
     if bias is not None:
         check_tensors("sparse_conv", bias=bias)
         bias = autocast(bias)
     handle = handle_of("sparse_conv", "book", book, sk.Rulebook)
-    result: Tensor = _conv(autocast(features), autocast(weight), handle, bias)
-    return result
+    return autocast(features), autocast(weight), handle, bias
+
+
+def is_inference(features: Tensor) -> bool:
+    """Whether a convolution may take the path that has no gradient."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        return False
+    return features.is_cpu and hooks.recorder() is None
 
 
 def infer_conv(
@@ -49,23 +76,14 @@ def infer_conv(
 
     It is for the CPU, and keeps a packed copy of the weight for as long as that lives.
     """
+    check_tensors("sparse_conv", features=features, weight=weight)
     handle = handle_of("sparse_conv", "book", book, sk.Rulebook)
     result: Tensor = _infer_conv(features, weight, handle, scale, shift, relu)
     return result
 
 
-def sparse_max_pool(features: Tensor, book: sk.Rulebook) -> Tensor:
-    """The maximum, channel by channel, of the input rows that `book` pairs with each output.
-
-    It may be negative. A tie sends the gradient to the lowest-numbered row.
-    """
-    check_tensors("sparse_max_pool", features=features)
-    result: Tensor = _max_pool(features, handle_of("sparse_max_pool", "book", book, sk.Rulebook))
-    return result
-
-
 @torch.library.custom_op("skerry::sparse_conv", mutates_args=())
-def _conv(features: Tensor, weight: Tensor, handle: Tensor, bias: Tensor | None) -> Tensor:
+def _conv(features: Tensor, weight: Tensor, handle: Tensor, bias: Tensor | None, groups: int = 1) -> Tensor:
     with placed_like(features):
         return to_torch(
             sk.sparse_conv(
@@ -74,8 +92,31 @@ def _conv(features: Tensor, weight: Tensor, handle: Tensor, bias: Tensor | None)
                 plan_of(handle, sk.Rulebook),
                 plain(bias),
                 allow_tf32=allows_tf32(features),
+                groups=groups,
             )
         )
+
+
+@torch.library.custom_op("skerry::sparse_conv_with_moments", mutates_args=())
+def _measured(
+    features: Tensor, weight: Tensor, handle: Tensor, bias: Tensor | None, groups: int
+) -> tuple[Tensor, Tensor]:
+    with placed_like(features):
+        result, moments = sk.sparse_conv_with_moments(
+            plain(features),
+            plain(weight),
+            plan_of(handle, sk.Rulebook),
+            plain(bias),
+            allow_tf32=allows_tf32(features),
+            groups=groups,
+        )
+        return to_torch(result), to_torch(moments)
+
+
+@_measured.register_fake
+def _(features: Tensor, weight: Tensor, handle: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+    moments = features.new_empty(2, weight.shape[-1], dtype=sum_dtype(features))
+    return features.new_empty(size_of(handle), weight.shape[-1]), moments
 
 
 def _pack(weight: Tensor) -> sk.PackedWeight:
@@ -119,7 +160,7 @@ def _(features: Tensor, weight: Tensor, handle: Tensor, *_: object) -> Tensor:
 
 @torch.library.custom_op("skerry::sparse_conv_backward", mutates_args=())
 def _conv_backward(
-    grad_output: Tensor, features: Tensor, weight: Tensor, handle: Tensor, needs: list[bool]
+    grad_output: Tensor, features: Tensor, weight: Tensor, handle: Tensor, needs: list[bool], groups: int = 1
 ) -> list[Tensor]:
     """Those of the gradients of features, weight and bias that `needs` asks for."""
     with placed_like(features):
@@ -132,20 +173,23 @@ def _conv_backward(
             need_weight=needs[1],
             need_bias=needs[2],
             allow_tf32=allows_tf32(features),
+            groups=groups,
         )
         return [to_torch(grad) for grad in grads if grad is not None]
 
 
 @_conv_backward.register_fake
 def _(
-    grad_output: Tensor, features: Tensor, weight: Tensor, handle: Tensor, needs: list[bool]
+    grad_output: Tensor, features: Tensor, weight: Tensor, handle: Tensor, needs: list[bool], *_: int
 ) -> list[Tensor]:
     shapes = (features.shape, weight.shape, weight.shape[-1:])
     return [features.new_empty(shape) for shape, need in zip(shapes, needs, strict=True) if need]
 
 
-def _save_conv(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    features, weight, ctx.handle, bias = inputs
+def _save_conv(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    features, weight, ctx.handle, bias, ctx.groups = inputs
+    if isinstance(output, tuple):
+        ctx.mark_non_differentiable(output[1])
     ctx.needs = [
         features.requires_grad,
         weight.requires_grad,
@@ -154,48 +198,11 @@ def _save_conv(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(features, weight)
 
 
-def _conv_gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    grads = iter(_conv_backward(grad_output, *ctx.saved_tensors, ctx.handle, ctx.needs))
+def _conv_gradients(ctx: Any, grad_output: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    grads = iter(_conv_backward(grad_output, *ctx.saved_tensors, ctx.handle, ctx.needs, ctx.groups))
     features, weight, bias = (next(grads) if need else None for need in ctx.needs)
-    return features, weight, None, bias
+    return features, weight, None, bias, None
 
 
 _conv.register_autograd(_conv_gradients, setup_context=_save_conv)
-
-
-@torch.library.custom_op("skerry::sparse_max_pool", mutates_args=())
-def _max_pool(features: Tensor, handle: Tensor) -> Tensor:
-    with placed_like(features):
-        return to_torch(sk.sparse_max_pool(plain(features), plan_of(handle, sk.Rulebook)))
-
-
-@_max_pool.register_fake
-def _(features: Tensor, handle: Tensor) -> Tensor:
-    return features.new_empty(size_of(handle), features.shape[1])
-
-
-@torch.library.custom_op("skerry::sparse_max_pool_backward", mutates_args=())
-def _max_pool_backward(grad_output: Tensor, features: Tensor, handle: Tensor) -> Tensor:
-    with placed_like(features):
-        return to_torch(
-            sk.sparse_max_pool_backward(
-                plain(grad_output), plain(features), plan_of(handle, sk.Rulebook)
-            )
-        )
-
-
-@_max_pool_backward.register_fake
-def _(grad_output: Tensor, features: Tensor, handle: Tensor) -> Tensor:
-    return features.new_empty(features.shape)
-
-
-def _save_max_pool(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-    features, ctx.handle = inputs
-    ctx.save_for_backward(features)
-
-
-def _max_pool_gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None]:
-    return _max_pool_backward(grad_output, *ctx.saved_tensors, ctx.handle), None
-
-
-_max_pool.register_autograd(_max_pool_gradients, setup_context=_save_max_pool)
+_measured.register_autograd(_conv_gradients, setup_context=_save_conv)

@@ -1,6 +1,6 @@
 """Replaces itself with `skerry.spconv`."""
 
-from skerry.spconv._install import alias, install
+from skerry.spconv._install import ALIASES
 
-alias(__name__)
-install()
+ALIASES.alias(__name__)
+ALIASES.install()

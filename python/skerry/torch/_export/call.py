@@ -35,7 +35,7 @@ def export(
     if recorder.input is None:
         raise ValueError(
             "export: the call made no sparse tensor of Skerry's: if the model imports spconv, call "
-            "skerry.spconv.install() before that"
+            "skerry.spconv.install() before that, and likewise for the other drop-ins"
         )
     chosen = _choose(recorder, returned, [outputs] if isinstance(outputs, str) else outputs)
     graph, tensors = recorder.graph.write(recorder.input.dtype, chosen)
@@ -44,7 +44,15 @@ def export(
 
 
 def _is_sparse(value: Any) -> bool:
-    return all(hasattr(value, name) for name in ("replace_feature", "indices", "spatial_shape"))
+    is_spconvs = all(hasattr(value, name) for name in ("replace_feature", "indices", "spatial_shape"))
+    return is_spconvs or hasattr(value, "_parts")
+
+
+def _tensors_of(value: Any) -> tuple[Tensor, ...]:
+    """The features come first."""
+    if hasattr(value, "_parts"):
+        return value.F, value.C
+    return (value.features, value.indices) if _is_sparse(value) else (value,)
 
 
 def _named_leaves(
@@ -73,22 +81,26 @@ def _mark_arguments(recorder: Recorder, arguments: dict[Any, Any]) -> None:
             "network's only input",
             is_callers=True,
         )
-        for tensor in (value.features, value.indices) if _is_sparse(value) else (value,):
+        for tensor in _tensors_of(value):
             if not isinstance(tensor, nn.Parameter):
                 recorder.memory.spoil(tensor, unknown)
     for _, value in given:
-        if _is_sparse(value):
+        if hasattr(value, "_parts"):
+            features, sites = value._parts()
+            recorder.layers.note_input(features, sites)
+            recorder.layers.note_coords(value.C, sites)
+        elif _is_sparse(value):
             recorder.note_sparse(value.features, value.indices, value.spatial_shape)
 
 
 def _as_output(recorder: Recorder, returned: Any) -> tuple[Step, str] | Unknown | None:
     """None stands for what does not depend on the input."""
     is_sparse = _is_sparse(returned)
-    value = recorder.memory.get(returned.features if is_sparse else returned)
+    value = recorder.memory.get(_tensors_of(returned)[0])
     if value is None or (isinstance(value, Unknown) and value.is_callers):
         return None
     if is_sparse:
-        value = recorder.value_of_sparse(returned)
+        value = recorder.layers.value_of_sparse(returned)
     if isinstance(value, Rows) and value.columns.ndim == 2:
         return recorder.graph.gather(value), "sparse" if is_sparse else "rows"
     if isinstance(value, Rows):

@@ -66,24 +66,26 @@ class Graph:
         names = {first: "input"}
         taken = {"input"}
         tensors: dict[int, tuple[str, Tensor]] = {}
-        steps = []
+        steps, sets = [], _NamedSites(first.sites)
         for step in rest:
             name = names[step] = next(name for name in _names_for(step) if name not in taken)
             taken.add(name)
             fields = {
                 key: tensors.setdefault(id(value), (f"{name}.{key}", value))[0]
                 if isinstance(value, Tensor)
-                else value
+                else sets.naming(value)
                 for key, value in step.fields.items()
             }
             inputs = [names[source] for source in step.inputs]
             steps.append({"name": name, "op": step.op, "inputs": inputs, **fields})
+        shape = first.sites.shape
         graph = {
             "input": {
                 "dtype": str(dtype).removeprefix("torch."),
-                "shape": first.sites.shape,
+                **({"shape": shape} if any(shape) else {"axes": len(shape)}),
                 "channels": first.channels,
             },
+            **({"sites": sets.entries} if sets.entries else {}),
             "steps": steps,
             "outputs": [
                 {"name": name, "step": names[step], "kind": kind}
@@ -91,6 +93,27 @@ class Graph:
             ],
         }
         return json.dumps(graph, separators=(",", ":")), dict(tensors.values())
+
+
+class _NamedSites:
+    """The entries of "sites", for those that some step is put onto."""
+
+    def __init__(self, first: Sites) -> None:
+        self.entries: list[dict[str, Any]] = []
+        self._names = {first: "input"}
+
+    def naming(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.naming(item) for key, item in value.items()}
+        if not isinstance(value, Sites):
+            return value
+        if value not in self._names:
+            if value.derivation is None:
+                raise ValueError("export: cannot record sites that come from a global pool's")
+            sources = [self.naming(source) for source in value.derivation[0]]
+            self._names[value] = f"sites{len(self._names)}"
+            self.entries.append({"name": self._names[value], "from": sources, **value.derivation[1]})
+        return self._names[value]
 
 
 def _names_for(step: Step) -> Iterable[str]:

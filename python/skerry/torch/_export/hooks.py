@@ -24,3 +24,10 @@ def recording(active: Any) -> Iterator[None]:
         yield
     finally:
         _local.recorder = before
+
+
+def tell(method: str, *arguments: Any) -> None:
+    """Calls the recorder, if there is one, and does not record that."""
+    if active := recorder():
+        with recording(None):
+            getattr(active.layers, method)(*arguments)

@@ -8,9 +8,10 @@ from torch import Tensor
 
 import skerry as sk
 from skerry.torch._export.graph import Graph
+from skerry.torch._export.layers import Layers
 from skerry.torch._export.memory import Memory
 from skerry.torch._export.row_ops import RULES, TAKE_NUMBERS
-from skerry.torch._export.sparse_ops import SparseRules, check_sites, sites_of
+from skerry.torch._export.sparse_ops import SparseRules, sites_of
 from skerry.torch._export.values import (
     Dense,
     Rows,
@@ -23,7 +24,7 @@ from skerry.torch._export.values import (
     users_line,
 )
 from skerry.torch._export.views import COPIES, VIEWS, view_dense, view_rows
-from skerry.torch._handle import handle_of, plan_of
+from skerry.torch._handle import plan_of
 
 # These take only the dtype and the device of their first operand.
 _FACTORIES = {"new_zeros", "new_ones", "new_full", "new_empty"}
@@ -58,7 +59,8 @@ class Recorder:
         self.reading: Unknown | None = None  # The first time that Python was given values...
         self.escape: Unknown | None = None  # ...the first since the input was made...
         self.branch: Unknown | None = None  # ...and the first `if` on them.
-        self._sparse = SparseRules(self.graph)
+        self.sparse = SparseRules(self.graph)
+        self.layers = Layers(self)
 
     def unknown(self, what: str, why: str = "") -> Unknown:
         module = f" in '{self.graph.scope}'" if self.graph.scope else ""
@@ -96,43 +98,8 @@ class Recorder:
         if isinstance(coords, Tensor):
             self.memory.add(coords, sites)
 
-    def note_pairs(self, x: Any, book: sk.Rulebook, out: Any) -> None:
-        """For a layer of a drop-in, whose coordinates are tensors that the model may change."""
-        self.note_sparse(x.features, x.indices, x.spatial_shape)
-        sites = self.memory.get(x.indices)
-        try:
-            if isinstance(sites, Sites):
-                self.memory.add(out.indices, self._sparse.through(sites, book)[1])
-                return
-        except UnrecordableError as error:
-            sites = self.unknown("a sparse layer", str(error))
-        unknown = sites if isinstance(sites, Unknown) else self.unknown("a constant as coordinates")
-        self.memory.add_unknown(out.indices, unknown)
-        # Only the op that follows is affected, and it finds the rulebook by this tensor.
-        self.memory.spoil(handle_of("export", "book", book, sk.Rulebook), unknown)
-
-    def note_sum(self, terms: Sequence[Any], out: Any) -> None:
-        values = [self.value_of_sparse(term) for term in terms]
-        unknown = next((value for value in values if isinstance(value, Unknown)), self.branch)
-        total = unknown or self._sparse.add(values, out.indices)
-        self.memory.add(out.features, total)
-        self.memory.add(out.indices, total.step.sites if isinstance(total, Rows) else total)
-
-    def value_of_sparse(self, x: Any) -> Rows | Unknown:
-        features, sites = self.memory.get(x.features), self.memory.get(x.indices)
-        for value in (features, sites):
-            if isinstance(value, Unknown):
-                return value
-        try:
-            if not (isinstance(features, Rows) and features.columns.ndim == 2):
-                raise UnrecordableError("its features do not come from the input's")
-            check_sites(features.step.sites, x.indices, x.spatial_shape)
-        except UnrecordableError as error:
-            return self.unknown("a sparse tensor", str(error))
-        return features
-
     def has_rule(self, func: Any) -> bool:
-        return op_name(func) in (*RULES, *VIEWS, *COPIES, *self._sparse.by_name)
+        return op_name(func) in (*RULES, *VIEWS, *COPIES, *self.sparse.by_name)
 
     def run(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = op_name(func)
@@ -177,8 +144,10 @@ class Recorder:
     def _find_input(self, name: str, args: Sequence[Any]) -> None:
         if name == "sparse_to_dense":
             self.note_sparse(*args[:3])
-        elif name in self._sparse.by_name:
+        elif name in self.sparse.by_name:
             book = plan_of(args[2 if name == "sparse_conv" else 1], sk.Rulebook)
+            if not book.in_shape:
+                raise ValueError("export: Rulebook.between is recorded only inside the drop-ins")
             self.note_sparse(args[0], book.in_coords, book.in_shape)
 
     def _doubt_constant(self, func: Any, args: Sequence[Any], has_tensors: bool) -> Unknown | None:
@@ -241,8 +210,8 @@ class Recorder:
             if is_cast or (isinstance(first, Dense) and not result.is_floating_point()):
                 raise UnrecordableError(f"it gives {result.dtype}")
             return first
-        if func.namespace == "skerry" and name in self._sparse.by_name:
-            return self._sparse.by_name[name](self.graph, *args)
+        if func.namespace == "skerry" and name in self.sparse.by_name:
+            return self.sparse.by_name[name](self.graph, *args)
         if isinstance(first, Dense) and name in VIEWS:
             asked = list(leaves(self.arguments[1:]))
             return view_dense(self.graph, name, first, args[1:], result, asked)

@@ -50,6 +50,7 @@ class Sites:
     shape: tuple[int, ...]
     source: "Sites | None" = None
     window: Window | None = None
+    derivation: "tuple[list[Sites], dict[str, Any]] | None" = None  # On a grid without an edge.
 
 
 @dataclasses.dataclass(eq=False)
