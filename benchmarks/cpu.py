@@ -15,7 +15,7 @@ from bench import Bench, set_threads
 from harness import add_data_option
 from report import draw_chart, print_rows
 
-FAMILIES = ("conv", "network", "attention", "dense", "rows", "scaling")
+FAMILIES = ("conv", "network", "minkowski", "attention", "dense", "rows", "scaling")
 
 
 def describe_machine(bench: Bench) -> str:

@@ -45,7 +45,7 @@ target_link_libraries(skerry_emulated_dots PRIVATE skerry_options hwy::hwy)
 target_compile_options(skerry_emulated_dots PRIVATE -ffp-contract=off -fno-sanitize=all)
 
 skerry_add_test(network
-  SOURCES nn/file_test.cc nn/integer_test.cc nn/network_test.cc nn/steps_test.cc
+  SOURCES nn/edgeless_test.cc nn/file_test.cc nn/integer_test.cc nn/network_test.cc nn/steps_test.cc
   LIBRARIES skerry_op_test_support skerry_emulated_dots skerry_json skerry::nn)
 target_include_directories(network_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 

@@ -106,9 +106,9 @@ struct Recipe {
 /// The same for `Rulebook::between`.
 struct ListedRecipe {
   static ListedRecipe of(const Rulebook& book) {
-    const conv::Layer layer = book.plan()->inverted ? book.plan()->swapped() : *book.plan();
-    return {kBuilder, layer.in.coords, layer.out.coords, layer.listed->offsets, layer.listed->stride,
-            book.plan()->inverted};
+    const conv::Layer& given = *book.plan();
+    const conv::Layer layer = given.inverted ? given.swapped() : given;
+    return {kBuilder, layer.in.coords, layer.out.coords, layer.listed->offsets, layer.listed->stride, given.inverted};
   }
 
   Rulebook build(Device& device) const {

@@ -101,22 +101,24 @@ TEST(NetworkFile, AFuzzedFileIsRefusedOrRuns) {
   const NetworkInput input = random_input({}, 12);
   const Network real = mixed_graph().build({});
   const std::array originals{real.to_bytes(),
-                             real.quantized({}, std::span(&input, 1), 1).to_bytes()};
-  const std::array opened{OpenFile(originals[0]), OpenFile(originals[1])};
+                             real.quantized({}, std::span(&input, 1), 1).to_bytes(),
+                             edgeless_graph().build({}).to_bytes()};
+  const std::array opened{OpenFile(originals[0]), OpenFile(originals[1]), OpenFile(originals[2])};
+  const std::array inputs{input, input, random_input({}, 12, 1, {16})};
   const int64_t limit = cpu().pool().memory_limit();
   cpu().pool().set_memory_limit(int64_t{1} << 28);
   Random random(1);
   int loaded = 0;
   for (int i = 0; i < count; ++i) {
-    OpenFile file = opened[i % 2];
-    Bytes bytes = originals[i % 2];
+    OpenFile file = opened[i % 3];
+    Bytes bytes = originals[i % 3];
     const auto damaged = [&] {
       if (i % 5 > 0) {
         mutate(i % 5 == 1 ? file.header : file.graph, random);
         return file.load(i % 5 > 1);
       }
       bytes[random_int(random, 0, std::ssize(bytes) - 1)] = static_cast<std::byte>(random());
-      if (i % 3 == 0) bytes.resize(random_int(random, 0, std::ssize(bytes)));
+      if (i % 4 == 0) bytes.resize(random_int(random, 0, std::ssize(bytes)));
       return Network::from_bytes({}, bytes);
     };
     std::optional<Network> network;
@@ -124,7 +126,7 @@ TEST(NetworkFile, AFuzzedFileIsRefusedOrRuns) {
       network = damaged();
       ++loaded;
       EXPECT_FALSE(network->to_string().empty());
-      run({}, *network, input);
+      run({}, *network, inputs[i % 3]);
     } catch (const Error& error) {
       if (network) continue;
       EXPECT_NE(dynamic_cast<const ValueError*>(&error), nullptr) << error.what();

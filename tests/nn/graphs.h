@@ -99,6 +99,28 @@ inline GraphWriter mixed_graph(DType dtype = DType::kFloat32) {
   return g;
 }
 
+/// One channel on one axis that has no edge, through every step that such a grid adds.
+inline GraphWriter edgeless_graph() {
+  GraphWriter g(1, {});
+  g.json["input"].erase("shape");
+  g.json["input"]["axes"] = 1;
+  g.json["sites"] = Json::parse(R"([{"name": "even", "from": ["input"], "cell": [2]},
+                                    {"name": "all", "from": ["input", "even"]}])");
+  const auto window = [](const char* kind, const char* onto, const char* offsets = "[[0], [1]]") {
+    return Json{{"kind", kind}, {"onto", onto}, {"offsets", Json::parse(offsets)}};
+  };
+  const auto weight = [&](const Values& values) { return g.keep(upload({}, values, {2, 1, 1})); };
+  const auto down = g.add("conv", {"input"}, {{"window", window("listed", "even")}, {"weight", weight({1, 10})}});
+  g.give(down);
+  g.give(g.add("depthwise", {down}, {{"window", window("listed_inverse", "input")}, {"weight", weight({2, 3})}}));
+  g.give(g.add("avg_pool", {"input"}, {{"window", window("listed", "input")}}));
+  const auto means = g.add("global_pool", {down}, {{"pooling", "mean"}});
+  g.give(means);
+  g.give(g.add("broadcast", {means}, {{"onto", "input"}}));
+  g.give(g.add("sum_pool", {"input"}, {{"window", window("listed", "all", "[[0]]")}}));
+  return g;
+}
+
 /// In no order, and some may repeat.
 inline std::vector<Dims> random_sites(Random& random, int64_t count, const Dims& shape) {
   std::vector<Dims> sites(count);

@@ -10,10 +10,13 @@ target_link_libraries(skerry_op_test_support PUBLIC skerry_test_support)
 
 skerry_add_test(conv
   SOURCES
+    conv/batch_norm_test.cc
     conv/cases_test.cc
+    conv/channels_test.cc
     conv/gather_gemm_scatter_test.cc
     conv/pool_and_dense_test.cc
     conv/rulebook_test.cc
+    conv/sites_test.cc
     conv/sparse_conv_test.cc
     conv/voxelize_test.cc
   LIBRARIES skerry_op_test_support skerry::conv)

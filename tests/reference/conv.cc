@@ -134,6 +134,22 @@ Layer transposed(const std::vector<Site>& sites, const Dims& shape, const Window
                 });
 }
 
+Layer between(const std::vector<Site>& in, const std::vector<Site>& out,
+              const std::vector<Dims>& offsets, int64_t stride) {
+  Layer layer{in, out, {}, {}, std::ssize(offsets), false, {}};
+  for (int64_t offset = 0; offset < layer.offsets; ++offset) {
+    for (int64_t row = 0; row < std::ssize(out); ++row) {
+      Site site = out[row];
+      for (size_t axis = 1; axis < site.size(); ++axis)
+        site[axis] = site[axis] * stride + offsets[offset][axis - 1];
+      const auto found = std::ranges::find(in, site);
+      if (found != in.end()) layer.pairs.push_back({offset, found - in.begin(), row});
+    }
+  }
+  std::ranges::sort(layer.pairs);
+  return layer;
+}
+
 Layer inverse(const Layer& layer) {
   Layer result{
       layer.out, layer.in, layer.out_shape, layer.in_shape, layer.offsets, layer.is_submanifold,

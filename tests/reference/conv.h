@@ -45,6 +45,8 @@ Layer submanifold(const std::vector<Site>& sites, const Dims& shape, const Dims&
 Layer regular(const std::vector<Site>& sites, const Dims& shape, const Window& window);
 Layer transposed(const std::vector<Site>& sites, const Dims& shape, const Window& window,
                  const Dims& output_padding);
+Layer between(const std::vector<Site>& in, const std::vector<Site>& out,
+              const std::vector<Dims>& offsets, int64_t stride);
 Layer inverse(const Layer& layer);
 
 struct Channels {

@@ -6,6 +6,6 @@ def refuse(owner: object, **options: tuple[object, object]) -> None:
     for name, (given, supported) in options.items():
         if given != supported:
             raise ValueError(
-                f"{type(owner).__name__}: skerry.spconv does not support {name}={given!r}, "
+                f"{getattr(owner, '__name__', type(owner).__name__)}: skerry.spconv does not support {name}={given!r}, "
                 f"only {name}={supported!r}"
             )

@@ -8,7 +8,7 @@ import numpy as np
 from skerry.spconv._cumm.tensorview import Tensor
 from skerry.spconv._voxel_grid import VoxelGrid
 
-__all__ = ["Point2VoxelCPU3d"]
+__all__ = ["Point2VoxelCPU1d", "Point2VoxelCPU2d", "Point2VoxelCPU3d", "Point2VoxelCPU4d"]
 
 
 class Point2VoxelCPU3d(VoxelGrid):
@@ -30,3 +30,6 @@ class Point2VoxelCPU3d(VoxelGrid):
         padded[filled] = cloud[by_voxel[((counts.cumsum() - counts)[:, None] + places)[filled]]]
         cells = np.asarray(voxels.coords)[:, 1:].copy()
         return Tensor(padded), Tensor(cells), Tensor(counts.clip(max=len(places)))
+
+
+Point2VoxelCPU1d = Point2VoxelCPU2d = Point2VoxelCPU4d = Point2VoxelCPU3d

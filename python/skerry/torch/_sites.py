@@ -24,10 +24,10 @@ def offsets_of(ranges: Sequence[Iterable[int]], first_is_fastest: bool) -> Offse
     return tuple(itertools.product(*ranges))
 
 
-def unique_sites(coords: Tensor) -> tuple[Tensor, Tensor]:
-    """int64 (rows, inverse), in the order of the sites' first rows."""
+def unique_sites(coords: Tensor, ascending: bool = False) -> tuple[Tensor, Tensor]:
+    """int64 (rows, inverse), as `sk.unique_sites` gives them."""
     with hooks.recording(None), placed_like(coords):
-        rows, inverse = sk.unique_sites(coords)
+        rows, inverse = sk.unique_sites(coords, ascending)
         return to_torch(rows).long(), to_torch(inverse).long()
 
 

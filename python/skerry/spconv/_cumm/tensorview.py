@@ -1,8 +1,13 @@
-"""The array type of spconv's voxel generators."""
+"""The array type of spconv's voxel generators, and the activations of its layers."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from numpy.typing import NDArray
+
+from skerry.spconv._cumm.core_cc.tensorview_bind import Activation
+
+gemm = SimpleNamespace(Activation=Activation)
 
 
 class Tensor:

@@ -1,7 +1,10 @@
 """spconv's layers for PyTorch."""
 
 from skerry.spconv.core import ConvAlgo
-from skerry.spconv.pytorch import conv, core, functional, modules, pool, utils
+from skerry.spconv.pytorch import conv, core, functional, modules, ops, pool, tables, utils
+from skerry.spconv.pytorch.pool import SparseAvgPool1d, SparseAvgPool2d, SparseAvgPool3d, SparseAvgPool4d, SparseGlobalAvgPool, SparseGlobalMaxPool
+from skerry.spconv.pytorch.tables import AddTable, ConcatTable, JoinTable
+from skerry.spconv.pytorch.modules import RemoveGrid, assign_name_for_sparse_modules
 from skerry.spconv.pytorch.conv import (
     SparseConv1d,
     SparseConv2d,
@@ -73,4 +76,17 @@ __all__ = [
     "modules",
     "pool",
     "utils",
+    "SparseAvgPool1d",
+    "SparseAvgPool2d",
+    "SparseAvgPool3d",
+    "SparseAvgPool4d",
+    "SparseGlobalAvgPool",
+    "SparseGlobalMaxPool",
+    "AddTable",
+    "ConcatTable",
+    "JoinTable",
+    "RemoveGrid",
+    "assign_name_for_sparse_modules",
+    "ops",
+    "tables",
 ]

@@ -1,16 +1,13 @@
-"""For inference on the CPU, the BatchNorm and ReLU after a convolution run in its kernel.
-
-That saves two passes over the features, and two new tensors.
-"""
+"""The BatchNorm and ReLU after a convolution. For inference on the CPU they run in its kernel."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm
-from torch.nn.modules import module as all_modules
 
-from skerry.torch._export import hooks
+from skerry.torch._conv import is_inference
+from skerry.torch._features import is_watched
 
 
 class Epilogue(NamedTuple):
@@ -19,21 +16,16 @@ class Epilogue(NamedTuple):
     relu: bool
 
 
-def is_inference(features: Tensor) -> bool:
-    """Whether a convolution may take the path that has no gradient."""
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
-        return False
-    return features.is_cpu and hooks.recorder() is None
-
-
-def find_epilogue(
-    conv: nn.Module, features: Tensor, channels: int, following: list[nn.Module]
-) -> Epilogue | None:
-    """The work of the first one or two of `following`, if nobody would miss their calls."""
-    if not is_inference(features):
-        return None
+def find_norm(conv: nn.Module, following: list[nn.Module]) -> tuple[nn.BatchNorm1d, bool] | None:
+    """The next module and whether a ReLU follows it, if nobody would miss their calls."""
     norm = following[0] if following else None
-    if type(norm) is not nn.BatchNorm1d or norm.training or _is_watched(conv) or _is_watched(norm):
+    if type(norm) is not nn.BatchNorm1d or is_watched(conv) or is_watched(norm):
+        return None
+    return norm, any(type(module) is nn.ReLU and not is_watched(module) for module in following[1:2])
+
+
+def fold(norm: nn.BatchNorm1d, relu: bool, features: Tensor, channels: int) -> Epilogue | None:
+    if norm.training or not is_inference(features):
         return None
     mean, variance = norm.running_mean, norm.running_var
     if mean is None or mean.shape != (channels,):
@@ -44,15 +36,4 @@ def find_epilogue(
     zeros = mean.new_zeros(1, channels)
     scale = batch_norm(zeros + 1, zeros[0], variance, norm.weight, eps=norm.eps)
     shift = batch_norm(zeros, mean, variance, norm.weight, norm.bias, eps=norm.eps)
-    relu = any(type(module) is nn.ReLU and not _is_watched(module) for module in following[1:2])
     return Epilogue(scale[0], shift[0], relu)
-
-
-def _is_watched(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or all_modules._global_forward_hooks
-        or all_modules._global_forward_pre_hooks
-        or "forward" in vars(module)
-    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+import warnings
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -11,8 +12,10 @@ from torch import Tensor
 import skerry as sk
 from skerry.spconv.pytorch.core import SparseConvTensor
 from skerry.spconv.pytorch.modules import SparseModule
-from skerry.torch._bridge import placed_like, to_torch
+from skerry.torch._bridge import placed_like, to_torch, untraced
 from skerry.torch._export import hooks
+from skerry.torch._sites import find_sites
+from skerry.spconv.pytorch._sliding import Sliding
 
 Sizes = int | Iterable[int]
 
@@ -26,6 +29,14 @@ class Keyed:
     dilation: list[int]
     indices: Tensor  # The input's, when they were last seen to be the rulebook's.
     version: int | None
+    # The kernel size and the two shapes, if sites past the edge made the rulebook's own differ.
+    stated: tuple[list[int], list[int], list[int]] | None = None
+    is_inherited: bool = False  # Through a sum, after which the key is free again.
+
+    @property
+    def sizes(self) -> tuple[list[int], list[int], list[int]]:
+        book = self.book
+        return self.stated or (list(book.kernel_size), list(book.in_shape), list(book.out_shape))
 
 
 def _version_of(indices: Tensor) -> int | None:
@@ -90,47 +101,78 @@ class Window(SparseModule):
                 f"of indices, got {list(x.features.shape)}"
             )
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _count_voxels(self, record_voxel_count: bool, device: Any = None) -> None:
+        self.record_voxel_count = record_voxel_count
+        if record_voxel_count and not (self.subm or self.inverse):
+            count = torch.zeros(1, dtype=torch.int32, device=device)
+            self.register_buffer("max_num_voxels_during_training", count)
+
+    def get_max_num_voxels(self) -> Tensor | None:
+        """With `record_voxel_count`: the most rows that an output has had."""
+        return self._buffers.get("max_num_voxels_during_training")
+
+    @untraced
+    def _has_strided_key(self, x: SparseConvTensor) -> bool:
+        keyed: Keyed | None = x.find_indice_pair(self.indice_key)
+        return keyed is not None and not keyed.is_subm and keyed.sizes[0] == self.kernel_size
+
+    @untraced
     def _pair(self, x: SparseConvTensor) -> tuple[sk.Rulebook, SparseConvTensor]:
-        """The rulebook, and the output but for its features. `x` is left as it was."""
-        if recorder := hooks.recorder():
-            with hooks.recording(None):
-                book, out = self._pair(x)
-                recorder.note_pairs(x, book, out)
-            return book, out
-        out = x.shadow_copy()
-        indices = x.indices.to(x.features.device)
-        with placed_like(indices):
-            book = self._invert(x) if self.inverse else self._find_or_build(x, indices)
-            if not self.subm:
-                # A copy, since models change indices in place.
-                out.indices = to_torch(book.out_coords).clone()
-                out.spatial_shape = list(book.out_shape)
-        if self.indice_key is not None and not self.inverse:
-            keyed = Keyed(book, self.subm, self.dilation, indices, _version_of(indices))
-            out.indice_dict = {**x.indice_dict, self.indice_key: keyed}
+        """The rulebook, and the output with the features that it reads. `x` is left as it was."""
+        with hooks.recording(None):
+            out = x.shadow_copy()
+            indices = x.indices.to(x.features.device)
+            with placed_like(indices):
+                book, shape = self._invert(out, indices) if self.inverse else self._advance(out, indices)
+                if not self.subm:
+                    # A copy, since models change indices in place.
+                    out.indices, out.spatial_shape = to_torch(book.out_coords).clone(), list(shape)
+            if (most := self.get_max_num_voxels()) is not None:
+                most.clamp_(min=book.num_outputs)
+        hooks.tell("note_pairs", x, book, out)
         return book, out
 
-    def _find_or_build(self, x: SparseConvTensor, indices: Tensor) -> sk.Rulebook:
+    def _advance(self, x: SparseConvTensor, indices: Tensor) -> tuple[sk.Rulebook, list[int]]:
         keyed: Keyed | None = x.find_indice_pair(self.indice_key)
+        if keyed is not None and keyed.is_inherited:
+            keyed = None
         if keyed is not None:
             if not (self.subm and keyed.is_subm):
                 raise self._error(
                     f"indice_key {self.indice_key!r} is taken: only SubM layers can share one"
                 )
             self._check_same("dilation", keyed.dilation, self.dilation)
-            self._check_agrees(x, keyed.book, keyed.book.in_shape, keyed.book.num_inputs)
-            if _is_for(keyed, indices):
-                return keyed.book
-        start = (indices, x.spatial_shape, self.kernel_size)
-        if self.subm:
-            return sk.Rulebook.submanifold(*start, self.dilation)
-        window = (self.stride, self.padding, self.dilation)
-        if self.transposed:
-            return sk.Rulebook.transposed(*start, *window, self.output_padding)
-        return sk.Rulebook.regular(*start, *window)
+            self._check_agrees(x, keyed, keyed.sizes[1], keyed.book.num_inputs)
+        if keyed is not None and _is_for(keyed, indices):
+            book, stated = keyed.book, keyed.stated
+        else:
+            book, stated = self._build(x, indices)
+        keyed = Keyed(book, self.subm, self.dilation, indices, _version_of(indices), stated)
+        if self.indice_key is not None:
+            x.indice_dict = {**x.indice_dict, self.indice_key: keyed}
+        return book, keyed.sizes[2]
 
-    def _invert(self, x: SparseConvTensor) -> sk.Rulebook:
+    def _build(self, x: SparseConvTensor, indices: Tensor) -> tuple[sk.Rulebook, Any]:
+        window = Sliding(
+            self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding,
+            self.subm, self.transposed,
+        )
+        try:
+            return window.rulebook(indices, x.spatial_shape), None
+        except IndexError:
+            if (indices < 0).any() or (indices[:, 1:] > indices.new_tensor(x.spatial_shape)).any():
+                raise
+        if not getattr(x, "_is_known_past_edge", False):
+            warnings.warn(
+                f"{type(self).__name__}: some indices equal spatial_shape {x.spatial_shape}, so they "
+                "lie one past its edge. They take part, but it should be the largest index plus one",
+                stacklevel=2,
+            )
+            vars(x)["_is_known_past_edge"] = True
+        book, shape = window.rulebook_past_edge(indices, x.spatial_shape)
+        return book, (self.kernel_size, x.spatial_shape, shape)
+
+    def _invert(self, x: SparseConvTensor, indices: Tensor) -> tuple[sk.Rulebook, list[int]]:
         keyed: Keyed | None = x.find_indice_pair(self.indice_key)
         if keyed is None or keyed.is_subm:
             keys = [key for key, entry in x.indice_dict.items() if not entry.is_subm]
@@ -138,14 +180,21 @@ class Window(SparseModule):
                 "indice_key must be that of an earlier regular convolution or pool, one of "
                 f"{keys}, got {self.indice_key!r}"
             )
-        self._check_agrees(x, keyed.book, keyed.book.out_shape, keyed.book.num_outputs)
-        return keyed.book.inverse()
+        self._check_agrees(x, keyed, keyed.sizes[2], keyed.book.num_outputs)
+        expected = to_torch(keyed.book.out_coords)
+        if not torch.equal(expected, indices):
+            rows = find_sites(indices, expected)
+            if (rows < 0).any():
+                raise self._error(
+                    f"indice_key {self.indice_key!r} gave the site {expected[rows < 0][0].tolist()}, "
+                    "which the input no longer has"
+                )
+            x.features = x.features[rows]
+        return keyed.book.inverse(), keyed.sizes[1]
 
-    def _check_agrees(
-        self, x: SparseConvTensor, book: sk.Rulebook, shape: Iterable[int], rows: int
-    ) -> None:
-        self._check_same("kernel_size", list(book.kernel_size), self.kernel_size)
-        self._check_same("spatial_shape", list(shape), [int(size) for size in x.spatial_shape])
+    def _check_agrees(self, x: SparseConvTensor, keyed: Keyed, shape: list[int], rows: int) -> None:
+        self._check_same("kernel_size", keyed.sizes[0], self.kernel_size)
+        self._check_same("spatial_shape", shape, x.spatial_shape)
         self._check_same("row count", rows, x.indices.shape[0])
 
     def _check_same(self, name: str, expected: object, given: object) -> None:

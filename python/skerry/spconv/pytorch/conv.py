@@ -2,27 +2,45 @@
 
 import math
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+import skerry as sk
 import skerry.torch as skt
 from skerry.spconv._options import refuse
 from skerry.spconv.core import ConvAlgo
-from skerry.spconv.pytorch._epilogue import find_epilogue, is_inference
+from skerry.spconv.pytorch._epilogue import find_norm, fold
 from skerry.spconv.pytorch._window import Sizes, Window
 from skerry.spconv.pytorch.core import SparseConvTensor
-from skerry.torch._conv import infer_conv
+from skerry.torch._conv import infer_conv, is_inference
+from skerry.torch._bridge import untraced
+from skerry.torch._features import Features, can_fuse
+
+
+_ACTIVATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
+    "ReLU": lambda x, _: x.relu(),
+    "Sigmoid": lambda x, _: x.sigmoid(),
+    "LeakyReLU": nn.functional.leaky_relu,
+}
+
+
+@untraced
+def _has_edge(book: sk.Rulebook) -> bool:
+    return bool(book.in_shape)
 
 
 class SparseConvolution(Window):
-    """The base of all of them. `weight` is [out channels, *kernel size, in channels].
+    """The base of all of them. `weight` is [out channels, *kernel size, in channels / groups].
 
     `algo`, `fp32_accum` and `large_kernel_fast_algo` change nothing: there is one algorithm, and
     it sums halves in float32.
     """
+
+    act_type: Any = None
+    act_alpha: float = 0
 
     def __init__(
         self,
@@ -54,14 +72,20 @@ class SparseConvolution(Window):
         super().__init__(name)
         refuse(
             self,
-            groups=(groups, 1),
-            record_voxel_count=(record_voxel_count, False),
-            act_type=(act_type, None),
             SPCONV_SAVED_WEIGHT_LAYOUT=(os.getenv("SPCONV_SAVED_WEIGHT_LAYOUT") or "KRSC", "KRSC"),
         )
         self._set_window(ndim, indice_key, kernel_size, stride, padding, dilation, output_padding)
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise self._error(
+                f"groups must divide the {in_channels} input and the {out_channels} output "
+                f"channels, got {groups}"
+            )
+        if act_type is not None and getattr(act_type, "name", "") not in ("None_", *_ACTIVATIONS):
+            raise self._error(f"act_type must be a tensorview.gemm.Activation, got {act_type!r}")
+        self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.subm, self.transposed, self.inverse = subm, transposed, inverse
+        self._count_voxels(record_voxel_count, device)
         self.algo, self.fp32_accum = algo or ConvAlgo.Native, fp32_accum
         self.conv1x1 = set(self.kernel_size) == {1} and (subm or set(self.stride) == {1})
         if self.conv1x1 and not subm and any(self.padding + self.output_padding):
@@ -70,7 +94,7 @@ class SparseConvolution(Window):
                 f"{self.padding} and {self.output_padding}"
             )
         weight = torch.empty(
-            out_channels, *self.kernel_size, in_channels, device=device, dtype=dtype
+            out_channels, *self.kernel_size, in_channels // groups, device=device, dtype=dtype
         )
         self.weight = nn.Parameter(weight)
         self.bias: Tensor | None
@@ -80,27 +104,44 @@ class SparseConvolution(Window):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.in_channels * math.prod(self.kernel_size))
+        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]))
         nn.init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
             nn.init.uniform_(self.bias, -bound, bound)
+
+    def _load_weight_different_layout(self, *_: object) -> None:
+        """The pickle of one of spconv's own layers names this hook."""
 
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
         self._check_input(input)
-        if self.conv1x1:
-            # spconv reads this weight's memory as [in, out], and checkpoints were trained that way.
-            matrix = self.weight.reshape(self.in_channels, self.out_channels)
-            out = input.replace_feature(nn.functional.linear(input.features, matrix.T, self.bias))
+        if self.conv1x1 and not (self.inverse and self._has_strided_key(input)):
+            out = input.replace_feature(nn.functional.linear(input.features, self._matrix().T, self.bias))
         else:
             book, out = self._pair(input)
-            weight = self.weight.movedim(0, -1)
-            if not self.training and is_inference(input.features):
-                out.features = infer_conv(input.features, weight, book, None, self.bias, False)
+            x, weight = out.features, self._weight_for(book)
+            if not self.training and self.groups == 1 and is_inference(x):
+                out.features = infer_conv(x, weight, book, None, self.bias, False)
             else:
-                out.features = skt.sparse_conv(input.features, weight, book, self.bias)
-        return out if add_input is None else out + add_input
+                out.features = skt.sparse_conv(x, weight, book, self.bias, groups=self.groups)
+        if add_input is not None:
+            out = out + add_input
+        if self.act_type is not None and self.act_type.name != "None_":
+            out.features = _ACTIVATIONS[self.act_type.name](out.features, self.act_alpha)
+        return out
+
+    def _matrix(self) -> Tensor:
+        if self.groups > 1:
+            return torch.block_diag(*self.weight.flatten(1).chunk(self.groups)).T  # type: ignore[no-any-return, no-untyped-call]
+        # spconv reads this weight's memory as [in, out], and checkpoints were trained that way.
+        return self.weight.reshape(self.in_channels, self.out_channels)
+
+    def _weight_for(self, book: sk.Rulebook) -> Tensor:
+        if self.conv1x1 and self.groups == 1:
+            return self._matrix()[(None,) * (self.ndim if _has_edge(book) else 1)]
+        weight = self.weight.movedim(0, -1)
+        return weight if _has_edge(book) else weight.flatten(0, -3)
 
     def _check_input(self, x: SparseConvTensor) -> None:
         super()._check_input(x)
@@ -110,16 +151,28 @@ class SparseConvolution(Window):
             )
 
     def _run_with(self, input: Any, following: list[nn.Module]) -> tuple[Any, int] | None:
-        # Folding a bias into the shift would round differently.
-        if self.conv1x1 or self.bias is not None or not isinstance(input, SparseConvTensor):
+        found = find_norm(self, following)
+        is_plain = type(self).forward is SparseConvolution.forward and not self.conv1x1
+        has_activation = getattr(self.act_type, "name", "None_") != "None_"
+        if not (found and is_plain and isinstance(input, SparseConvTensor)) or has_activation:
             return None
-        epilogue = find_epilogue(self, input.features, self.out_channels, following)
-        if epilogue is None or type(self).forward is not SparseConvolution.forward:
+        norm, relu = found
+        # Folding a bias into the shift would round differently.
+        can_fold = self.bias is None and self.groups == 1
+        epilogue = fold(norm, relu, input.features, self.out_channels) if can_fold else None
+        if epilogue is None and (not norm.training or torch.compiler.is_compiling()):
             return None
         self._check_input(input)
         book, out = self._pair(input)
-        out.features = infer_conv(input.features, self.weight.movedim(0, -1), book, *epilogue)
-        return out, 1 + epilogue.relu
+        weight = self._weight_for(book)
+        if epilogue is not None:
+            out.features = infer_conv(out.features, weight, book, *epilogue)
+            return out, 1 + relu
+        rows = Features(out.features).convolved(weight, book, self.bias, True, self.groups)
+        if not can_fuse(rows.like, norm):
+            return out.replace_feature(rows.expose()), 0
+        rows = rows.normalised(norm)
+        return out.replace_feature((rows.rectified(True) if relu else rows).expose()), 1 + relu
 
     def extra_repr(self) -> str:
         channels = f"{self.in_channels}, {self.out_channels}"

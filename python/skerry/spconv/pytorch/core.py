@@ -47,9 +47,7 @@ class SparseConvTensor:
         self.benchmark_record: dict[str, Any] = {}
         self.force_algo = force_algo
         self.thrust_allocator = self._timer = self.int8_scale = None
-        if recorder := hooks.recorder():
-            with hooks.recording(None):
-                recorder.note_sparse(features, indices, self.spatial_shape)
+        hooks.tell("note_sparse", features, indices, self.spatial_shape)
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":

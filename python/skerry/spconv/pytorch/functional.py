@@ -1,29 +1,44 @@
 """Sums of sparse tensors whose sites differ."""
 
+from dataclasses import replace
+
 import torch
 
 from skerry.spconv.pytorch.core import SparseConvTensor
 from skerry.torch._export import hooks
+from skerry.torch._bridge import untraced
+from skerry.torch._pool import pool_rows
+from skerry.torch._sites import unique_sites
 
 __all__ = ["sparse_add", "sparse_add_hash_based"]
 
 
+@untraced
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
-    """The sum on the sites that any of them has, ascending. It starts without rulebooks."""
-    if recorder := hooks.recorder():
-        with hooks.recording(None):
-            total = sparse_add(*tens)
-            recorder.note_sum(tens, total)
-        return total
-    grids = {(int(x.batch_size), *x.spatial_shape, x.features.shape[1]) for x in tens}
-    if len(grids) != 1:
-        raise ValueError(
-            f"sparse_add: batch size, shape and channels must agree, got {sorted(grids)}"
+    """The sum on the sites that any of them has, ascending.
+
+    If the largest has them all, inverse layers can still use its rulebooks.
+    """
+    with hooks.recording(None):
+        grids = {(int(x.batch_size), *x.spatial_shape, x.features.shape[1]) for x in tens}
+        if len(grids) != 1:
+            raise ValueError(
+                f"sparse_add: batch size, shape and channels must agree, got {sorted(grids)}"
+            )
+        terms = torch.cat([x.features for x in tens])
+        indices = torch.cat([x.indices for x in tens]).to(terms.device)
+        rows, inverse = unique_sites(indices, ascending=True)
+        largest = max(tens, key=lambda x: len(x.indices))
+        keys = largest.indice_dict if len(largest.indices) == len(rows) else {}
+        total = SparseConvTensor(
+            pool_rows(terms, inverse, len(rows)),
+            indices[rows],
+            largest.spatial_shape,
+            largest.batch_size,
+            indice_dict={key: replace(keyed, is_inherited=True) for key, keyed in keys.items()},
         )
-    indices, rows = torch.unique(torch.cat([x.indices for x in tens]), dim=0, return_inverse=True)
-    terms = torch.cat([x.features for x in tens])
-    features = terms.new_zeros(len(indices), terms.shape[1]).index_put((rows,), terms, True)
-    return SparseConvTensor(features, indices, tens[0].spatial_shape, tens[0].batch_size)
+    hooks.tell("note_sum", tens, total)
+    return total
 
 
 sparse_add_hash_based = sparse_add

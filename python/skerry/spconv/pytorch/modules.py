@@ -1,5 +1,6 @@
 """Containers, and modules that act on a sparse tensor's features."""
 
+import contextlib
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
@@ -34,6 +35,10 @@ class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
     pass
 
 
+class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+    pass
+
+
 class SparseReLU(_OnFeatures, nn.ReLU):
     pass
 
@@ -48,6 +53,18 @@ SparseIdentity = Identity
 class ToDense(SparseModule):
     def forward(self, x: SparseConvTensor) -> Tensor:
         return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x
+
+
+def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    for name, child in module.named_modules():
+        if isinstance(child, SparseModule):
+            vars(child)["_sparse_unique_name"] = name
 
 
 def is_spconv_module(module: nn.Module) -> bool:
@@ -89,6 +106,10 @@ class SparseSequential(SparseModule):
                 del waiting[:taken]
             elif is_spconv_module(module) or not isinstance(input, SparseConvTensor):
                 input = module(input)
-            elif input.indices.shape[0] > 0:  # BatchNorm, for one, has no answer without rows.
+            elif input.indices.shape[0] > 0:
                 input = input.replace_feature(module(input.features))
+            else:
+                # spconv skips plain modules here, so some in use have no answer without rows.
+                with contextlib.suppress(RuntimeError, ValueError, IndexError):
+                    input = input.replace_feature(module(input.features))
         return input

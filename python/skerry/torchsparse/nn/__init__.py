@@ -1,0 +1,6 @@
+"""TorchSparse's layers and functions."""
+
+from skerry.torchsparse.nn import functional, utils
+from skerry.torchsparse.nn.modules import BatchNorm, Conv3d, GlobalAvgPool, GlobalMaxPool, GroupNorm, InstanceNorm, LeakyReLU, ReLU, SiLU, SparseCrop
+
+__all__ = ["BatchNorm", "Conv3d", "GlobalAvgPool", "GlobalMaxPool", "GroupNorm", "InstanceNorm", "LeakyReLU", "ReLU", "SiLU", "SparseCrop", "functional", "utils"]
