@@ -18,9 +18,9 @@ Tensor call_channel_moments(const ArrayLike& features) {
   return call.run([&](const Context& context) { return channel_moments(context, x); });
 }
 
-Tensor call_batch_norm(const ArrayLike& features, const ArrayLike& moments, const MaybeArray& weight,
-                       const MaybeArray& bias, double epsilon, const MaybeArray& residual,
-                       bool relu) {
+Tensor call_batch_norm(const ArrayLike& features, const ArrayLike& moments,
+                       const MaybeArray& weight, const MaybeArray& bias, double epsilon,
+                       const MaybeArray& residual, bool relu) {
   Call call("batch_norm");
   const Tensor x = call.array("features", features);
   const Tensor given = call.array("moments", moments);

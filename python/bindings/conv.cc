@@ -42,7 +42,8 @@ Tensor call_sparse_conv(const ArrayLike& features, const WeightLike& weight, con
                                   call.array("residual", residual),
                                   relu,
                                   allow_tf32,
-                                  call.out(out), groups};
+                                  call.out(out),
+                                  groups};
   return call.run([&](const Context& context) {
     return packed != nullptr ? sparse_conv(context, x, *packed, book, options)
                              : sparse_conv(context, x, w, book, options);
@@ -57,8 +58,9 @@ auto call_sparse_conv_with_moments(const ArrayLike& features, const ArrayLike& w
   const Tensor w = call.array("weight", weight);
   const SparseConvOptions options{
       .bias = call.array("bias", bias), .allow_tf32 = allow_tf32, .groups = groups};
-  const MeasuredFeatures result = call.run(
-      [&](const Context& context) { return sparse_conv_with_moments(context, x, w, book, options); });
+  const MeasuredFeatures result = call.run([&](const Context& context) {
+    return sparse_conv_with_moments(context, x, w, book, options);
+  });
   return std::tuple(result.features, result.moments);
 }
 
@@ -225,9 +227,10 @@ void bind_conv(nb::module_& module) {
 float32, float64, float16 or bfloat16. The result is relu((sum + bias) * scale + shift + residual),
 rounded once. Beside halves, the three vectors may be float32. `residual` may be `out`. With `groups`,
 the weight has in channels / groups, as in a dense convolution.)");
-  module.def("sparse_conv_with_moments", call_sparse_conv_with_moments, "features"_a, "weight"_a,
-             "book"_a, "bias"_a = nb::none(), nb::kw_only(), "allow_tf32"_a = false, "groups"_a = 1,
-             "`sparse_conv`, and the `channel_moments` of its result without another pass over it.");
+  module.def(
+      "sparse_conv_with_moments", call_sparse_conv_with_moments, "features"_a, "weight"_a, "book"_a,
+      "bias"_a = nb::none(), nb::kw_only(), "allow_tf32"_a = false, "groups"_a = 1,
+      "`sparse_conv`, and the `channel_moments` of its result without another pass over it.");
   module.def("sparse_conv_backward", call_sparse_conv_backward, "grad_output"_a, "features"_a,
              "weight"_a, "book"_a, nb::kw_only(), "need_features"_a = true, "need_weight"_a = true,
              "need_bias"_a = true, "allow_tf32"_a = false, "groups"_a = 1,

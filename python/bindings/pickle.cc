@@ -108,14 +108,19 @@ struct ListedRecipe {
   static ListedRecipe of(const Rulebook& book) {
     const conv::Layer& given = *book.plan();
     const conv::Layer layer = given.inverted ? given.swapped() : given;
-    return {kBuilder, layer.in.coords, layer.out.coords, layer.listed->offsets, layer.listed->stride, given.inverted};
+    return {kBuilder,
+            layer.in.coords,
+            layer.out.coords,
+            layer.listed->offsets,
+            layer.listed->stride,
+            given.inverted};
   }
 
   Rulebook build(Device& device) const {
     const Context context = current_context(device);
     const ReleaseGil release;
-    const Rulebook book = Rulebook::between(context, in_coords.to(context), out_coords.to(context),
-                                            offsets, stride);
+    const Rulebook book =
+        Rulebook::between(context, in_coords.to(context), out_coords.to(context), offsets, stride);
     return inverted ? book.inverse(context) : book;
   }
 

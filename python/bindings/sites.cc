@@ -71,17 +71,19 @@ auto call_find_corners(const ArrayLike& coords, const ArrayLike& points, const I
 void bind_sites(nb::module_& module) {
   module.attr("MAX_LISTED_AXES") = kMaxListedAxes;
   module.attr("MAX_KERNEL_VOLUME") = kMaxKernelVolume;
-  module.def("unique_sites", call_unique_sites, "coords"_a, "ascending"_a = false,
-             R"((rows, inverse): the first row of each distinct site, and each row's place among those.
+  module.def(
+      "unique_sites", call_unique_sites, "coords"_a, "ascending"_a = false,
+      R"((rows, inverse): the first row of each distinct site, and each row's place among those.
 
 They are in the order of those rows, or else ascending.)");
   module.def("find_sites", call_find_sites, "coords"_a, "queries"_a,
              "The lowest-numbered row of `coords` that equals each query, or -1.");
-  module.def("derive_sites", call_derive_sites, "coords"_a, nb::kw_only(), "scale"_a = 1,
-             "offsets"_a = nb::none(), "cell"_a = 1, "rounding"_a = "down", "in_cells"_a = false,
-             "lowest"_a = nb::none(), "highest"_a = nb::none(), "lowest_is_relative"_a = false,
-             "highest_is_relative"_a = false,
-             R"(The distinct values of site * scale + offset, rounded to multiples of `cell`, ascending.
+  module.def(
+      "derive_sites", call_derive_sites, "coords"_a, nb::kw_only(), "scale"_a = 1,
+      "offsets"_a = nb::none(), "cell"_a = 1, "rounding"_a = "down", "in_cells"_a = false,
+      "lowest"_a = nb::none(), "highest"_a = nb::none(), "lowest_is_relative"_a = false,
+      "highest_is_relative"_a = false,
+      R"(The distinct values of site * scale + offset, rounded to multiples of `cell`, ascending.
 
 `rounding` is 'down', 'toward_zero', or 'exact', which leaves out what would need it. `in_cells`
 divides the result by `cell`. Values outside `lowest` and `highest` are left out before rounding. A

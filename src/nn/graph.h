@@ -142,8 +142,8 @@ struct Graph {
 
   bool has_edge() const { return shape[0] > 0; }
 
-  DType dtype;  ///< Of the outputs.
-  Dims shape;   ///< Zeros if the grid has no edge.
+  DType dtype;              ///< Of the outputs.
+  Dims shape;               ///< Zeros if the grid has no edge.
   std::vector<Step> steps;  ///< The first is the input. Each comes after those that it reads.
   std::vector<SiteSet> site_sets;
   std::vector<std::string> site_names;  ///< Their own, or those of the steps that make them.

@@ -21,15 +21,16 @@ Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords,
   if (batch_size.value_or(0) < 0) fail(kOp, "batch_size must not be negative, got {}", *batch_size);
   int64_t last_batch = batch_size.value_or(INT64_MAX) - 1;
   for (Dims& own : graph.shapes(kOp, shape)) {
-    if (graph.has_edge()) last_batch = std::min(last_batch, conv::Grid::checked(kOp, own).last_batch());
+    if (graph.has_edge())
+      last_batch = std::min(last_batch, conv::Grid::checked(kOp, own).last_batch());
     sides_.push_back({{}, std::move(own), {}});
   }
   conv::Side& input = sides_[0];
   input.coords = packed(context, coords);
   conv::Sites sites =
       graph.has_edge()
-          ? conv::sort_sites(kOp, context, input.coords, conv::Grid::checked(kOp, shape), last_batch,
-                             Duplicates::kAllow)
+          ? conv::sort_sites(kOp, context, input.coords, conv::Grid::checked(kOp, shape),
+                             last_batch, Duplicates::kAllow)
           : conv::sort_on(context, conv::Lattice::of(kOp, conv::Box::around(context, input.coords)),
                           input.coords);
   order_ = conv::renumber(context, sites);
@@ -54,9 +55,9 @@ void Levels::derive(int set, const SiteRule& rule) {
   conv::Side& side = sides_[set];
   side.coords = derive_sites(context_, all, rule);
   if (!graph_.has_edge()) return;
-  side.sites = std::make_shared<conv::Sites>(
-      conv::sort_sites(kOp, context_, side.coords, conv::Grid::checked(kOp, side.shape),
-                       batch_size_ - 1, Duplicates::kAllow));
+  side.sites = std::make_shared<conv::Sites>(conv::sort_sites(kOp, context_, side.coords,
+                                                              conv::Grid::checked(kOp, side.shape),
+                                                              batch_size_ - 1, Duplicates::kAllow));
 }
 
 Tensor Levels::batch_rows(int set, int batches) const {

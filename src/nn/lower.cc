@@ -17,9 +17,12 @@ using Kind = Instruction::Kind;
 using Values = std::vector<double>;
 
 /// Steps with a kernel of their own, into which nothing is folded.
-constexpr auto kLoneKinds = std::to_array<std::pair<Op, Kind>>({{Op::kMaxPool, Kind::kMaxPool},
-    {Op::kGlobalPool, Kind::kGlobalPool}, {Op::kBroadcast, Kind::kBroadcast},
-    {Op::kGrouped, Kind::kGrouped}, {Op::kSparseAdd, Kind::kSparseAdd}});
+constexpr auto kLoneKinds =
+    std::to_array<std::pair<Op, Kind>>({{Op::kMaxPool, Kind::kMaxPool},
+                                        {Op::kGlobalPool, Kind::kGlobalPool},
+                                        {Op::kBroadcast, Kind::kBroadcast},
+                                        {Op::kGrouped, Kind::kGrouped},
+                                        {Op::kSparseAdd, Kind::kSparseAdd}});
 
 /// x × scale + shift. An empty vector does nothing.
 struct Affine {

@@ -69,9 +69,10 @@ void SiteParser::add_named(JsonFields fields) {
 
 void SiteParser::read_listed(JsonFields& fields, WindowKind kind, Step& step) const {
   const size_t axes = graph_.shape.size();
-  step.window = {.kind = kind,
-                 .stride = fields.has("stride") ? fields.integers("stride", axes, 1) : Dims(axes, 1),
-                 .offsets = read_offsets(fields)};
+  step.window = {
+      .kind = kind,
+      .stride = fields.has("stride") ? fields.integers("stride", axes, 1) : Dims(axes, 1),
+      .offsets = read_offsets(fields)};
   step.window.kernel = {std::ssize(step.window.offsets)};
   if (fields.has("onto")) step.sites = find(fields, fields.text("onto"));
 }

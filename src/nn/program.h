@@ -41,12 +41,23 @@ struct Stages {
 };
 
 struct Instruction {
-  enum class Kind : uint8_t { kInput, kMap, kProduct, kChannelSum, kMaxPool, kGlobalPool, kBroadcast, kGrouped, kSparseAdd };
+  enum class Kind : uint8_t {
+    kInput,
+    kMap,
+    kProduct,
+    kChannelSum,
+    kMaxPool,
+    kGlobalPool,
+    kBroadcast,
+    kGrouped,
+    kSparseAdd
+  };
 
   Kind kind;
-  int step;                      ///< The first of those that it stands for.
-  std::string op;                ///< Their ops, for the profile.
-  std::vector<int> inputs = {};  ///< Slots. The second of a product or a channel sum is its residual.
+  int step;        ///< The first of those that it stands for.
+  std::string op;  ///< Their ops, for the profile.
+  std::vector<int> inputs =
+      {};  ///< Slots. The second of a product or a channel sum is its residual.
   int out = -1;
   int rule = -1;
   std::shared_ptr<const conv::Packed> weight = {};

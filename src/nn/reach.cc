@@ -94,7 +94,8 @@ int64_t reach_along(const Graph& graph, int axis) {
       const double fine = pitches[is_forward ? from : to].value();
       const double coarse = pitches[is_forward ? to : from].value();
       if (std::abs(fine * static_cast<double>(window.stride[axis]) / coarse - 1) > 1e-12)
-        fail(kOp, "a window's stride is not that between its sites, so it depends on where a scan lies");
+        fail(kOp,
+             "a window's stride is not that between its sites, so it depends on where a scan lies");
       return through_listed(span, window, axis, pitches[from].value(), pitches[to].value());
     }
     const bool is_upward = window.kind == WindowKind::kInverse
@@ -108,10 +109,10 @@ int64_t reach_along(const Graph& graph, int axis) {
     const SiteSet& sites = graph.site_sets[set];
     for (const int source : sites.sources) {
       const Span& own = existence[source];
-      existence[set].include(
-          sites.rule ? through_rule(own, *sites.rule, axis, pitches[source].value())
-          : sites.is_union() ? own
-                             : across(own, sites.window, source, set));
+      existence[set].include(sites.rule
+                                 ? through_rule(own, *sites.rule, axis, pitches[source].value())
+                             : sites.is_union() ? own
+                                                : across(own, sites.window, source, set));
     }
   }
   std::vector<Span> spans;

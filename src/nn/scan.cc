@@ -122,7 +122,11 @@ class Voxelizer {
  public:
   Voxelizer(std::string_view op, const Context& context, const Network& network,
             const nn::Graph& graph)
-      : op_(op), context_(context), network_(network), graph_(graph), scan_(settings_of(op, network)) {}
+      : op_(op),
+        context_(context),
+        network_(network),
+        graph_(graph),
+        scan_(settings_of(op, network)) {}
 
   Voxels run(const Tensor& given) const {
     const std::vector<std::string> columns = scan_.columns();

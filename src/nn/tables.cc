@@ -117,7 +117,8 @@ std::string Network::to_string() const {
         step.is_product() ? checked_product(model_->tensors.weight(graph, step)->shape).value() : 0;
     total += weights;
     rows.push_back({step.name, op_of(step), fmt::format("{}", fmt::join(reads, ", ")),
-                    graph.has_edge() ? per_axis(shapes[step.sites]) : graph.site_names[step.sites], count(step.channels), count(weights)});
+                    graph.has_edge() ? per_axis(shapes[step.sites]) : graph.site_names[step.sites],
+                    count(step.channels), count(weights)});
   }
   constexpr std::array kKinds{"sparse", "rows", "dense"};
   std::vector<Row> results{{"output", "kind", "step"}};

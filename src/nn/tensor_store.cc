@@ -23,7 +23,8 @@ TensorStore::TensorStore(const Context& context, const Graph& graph, const Tenso
     : precision_(precision), dtype_(dtype) {
   std::vector<decltype(weights_)::iterator> to_pack;
   for (const Step& step : graph.steps) {
-    for (const std::string& name : {step.scale, step.shift, step.op == Op::kDepthwise ? step.weight : ""}) {
+    for (const std::string& name :
+         {step.scale, step.shift, step.op == Op::kDepthwise ? step.weight : ""}) {
       if (!name.empty() && !vectors_.contains(name))
         vectors_[name] = clone(Context(), source.read(name));
     }

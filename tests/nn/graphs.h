@@ -110,9 +110,11 @@ inline GraphWriter edgeless_graph() {
     return Json{{"kind", kind}, {"onto", onto}, {"offsets", Json::parse(offsets)}};
   };
   const auto weight = [&](const Values& values) { return g.keep(upload({}, values, {2, 1, 1})); };
-  const auto down = g.add("conv", {"input"}, {{"window", window("listed", "even")}, {"weight", weight({1, 10})}});
+  const auto down =
+      g.add("conv", {"input"}, {{"window", window("listed", "even")}, {"weight", weight({1, 10})}});
   g.give(down);
-  g.give(g.add("depthwise", {down}, {{"window", window("listed_inverse", "input")}, {"weight", weight({2, 3})}}));
+  g.give(g.add("depthwise", {down},
+               {{"window", window("listed_inverse", "input")}, {"weight", weight({2, 3})}}));
   g.give(g.add("avg_pool", {"input"}, {{"window", window("listed", "input")}}));
   const auto means = g.add("global_pool", {down}, {{"pooling", "mean"}});
   g.give(means);

@@ -61,11 +61,11 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
 
 
 class MinkowskiInstanceNorm(MinkowskiModuleBase):
-    """Normalises each channel over the sites of each batch."""
+    """Normalises each channel over the sites of each batch. FCGF gives 0.4's `dimension`."""
 
     eps = 1e-8
 
-    def __init__(self, num_features: int) -> None:
+    def __init__(self, num_features: int, dimension: int | None = None) -> None:
         super().__init__()
         self.num_features = num_features
         self.weight = nn.Parameter(torch.ones(1, num_features))

@@ -66,7 +66,8 @@ struct Normalise {
       const int64_t at = row * norm.columns + strip.first;
       const auto write = [&, to = out + at, from = norm.features + at](auto added) {
         for (int64_t c = 0; c < strip.width; ++c) {
-          const Sum value = added(c, (static_cast<Sum>(from[c]) - means[c]) * scales[c] + shifts[c]);
+          const Sum value =
+              added(c, (static_cast<Sum>(from[c]) - means[c]) * scales[c] + shifts[c]);
           to[c] = T(value < least ? least : value);
         }
       };
@@ -161,7 +162,8 @@ struct SpreadGradients {
       T* to = out + at;
       const T* from = norm.features + at;
       if (totals == nullptr) {
-        upstream.for_each(at, strip.width, [&](int64_t c, Sum grad) { to[c] = T(grad * scales[c]); });
+        upstream.for_each(at, strip.width,
+                          [&](int64_t c, Sum grad) { to[c] = T(grad * scales[c]); });
       } else {
         upstream.for_each(at, strip.width, [&](int64_t c, Sum grad) {
           const Sum deviation = static_cast<Sum>(from[c]) - means[c];
@@ -221,7 +223,11 @@ struct Operands {
   template <class T>
   Norm<T> norm() const {
     using Sum = SumType<T>;
-    return {rows(),           columns(), features.data<T>(), moments.data<Sum>(), data_of<Sum>(weight),
+    return {rows(),
+            columns(),
+            features.data<T>(),
+            moments.data<Sum>(),
+            data_of<Sum>(weight),
             static_cast<Sum>(epsilon)};
   }
 

@@ -48,8 +48,8 @@ struct RowProduct {
   /// end of each row may be read.
   const Packed* packed = nullptr;
 
-  /// Called by the thread that has just written a part, with positions for rows. It is for the CPU's
-  /// inline stream.
+  /// Called by the thread that has just written a part, with positions for rows. It is for the
+  /// CPU's inline stream.
   std::optional<AfterTile> after_tile = {};
 };
 
@@ -104,8 +104,8 @@ void count_pairs(OnCuda, const Context&, const Plan&, const Tensor& counts);
 /// On the context's platform, with the counts if it `averages`.
 void sum_channels(const Context&, const Plan&, Direction, ChannelSum sum, bool averages = false);
 
-// [parts, offsets × channels] in the sums' dtype, whose rows add up to the products of input rows of
-// `a` with output rows of `b`, channel by channel.
+// [parts, offsets × channels] in the sums' dtype, whose rows add up to the products of input rows
+// of `a` with output rows of `b`, channel by channel.
 Tensor channel_products(OnCpu, const Context&, const Plan&, const Tensor& a, const Tensor& b);
 Tensor channel_products(OnCuda, const Context&, const Plan&, const Tensor& a, const Tensor& b);
 

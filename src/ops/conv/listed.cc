@@ -14,7 +14,8 @@ Layer listed_layer(std::string_view op, const Context& context, const Tensor& fi
                    const Tensor& coarse, const std::vector<Dims>& offsets, const Dims& stride) {
   const auto columns = static_cast<int>(fine.shape()[1]);
   if (columns < 2 || coarse.shape()[1] != columns) {
-    fail(op, "both sides must have the same columns, the batch and then 1 to {} axes, got {} and {}",
+    fail(op,
+         "both sides must have the same columns, the batch and then 1 to {} axes, got {} and {}",
          kMaxListedAxes, columns, coarse.shape()[1]);
   }
   if (offsets.empty()) fail(op, "offsets must not be empty");
@@ -41,10 +42,10 @@ Layer listed_layer(std::string_view op, const Context& context, const Tensor& fi
       Listed{offsets, stride, Tensor::from_values(context, shifts, {count})});
 
   const Side in{fine, {}, std::make_shared<Sites>(sort_on(context, lattice, fine))};
-  const Side out = is_in_place
-                       ? in
-                       : Side{coarse, {},
-                              std::make_shared<Sites>(sort_on(context, lattice, coarse, scale))};
+  const Side out =
+      is_in_place
+          ? in
+          : Side{coarse, {}, std::make_shared<Sites>(sort_on(context, lattice, coarse, scale))};
   // Half of such a window's pairs follow from the other half.
   const bool is_submanifold = is_in_place && is_mirrored && !has_repeats(context, *in.sites);
   const Geometry geometry{.kind = is_submanifold ? Kind::kSubmanifold : Kind::kRegular,

@@ -88,8 +88,8 @@ struct JoinBands {
     }
     for (int64_t c = 0; c < strip.width; ++c) {
       moments[strip.first + c] = static_cast<Sum>(means[c]);
-      moments[columns + strip.first + c] =
-          static_cast<Sum>(squares[c] < 0 || rows == 0 ? 0 : squares[c] / static_cast<double>(rows));
+      moments[columns + strip.first + c] = static_cast<Sum>(
+          squares[c] < 0 || rows == 0 ? 0 : squares[c] / static_cast<double>(rows));
     }
   }
 

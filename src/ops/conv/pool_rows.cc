@@ -41,7 +41,8 @@ conv::Sites sort_groups(std::string_view op, const Context& context, const Tenso
   check_dtype<int32_t, int64_t>(op, "groups", given.dtype());
   arguments.check("groups", given, {features.shape()[0]}, given.dtype());
   if (count < 0 || count > kMaxRows || given.size() > kMaxRows)
-    fail(op, "rows and groups must each number 0 to {}, got {} and {}", kMaxRows, given.size(), count);
+    fail(op, "rows and groups must each number 0 to {}, got {} and {}", kMaxRows, given.size(),
+         count);
   const Tensor groups = packed(context, given);
   const TensorOperation operation(context.stream(), op, {&groups}, {});
   Buffer<uint64_t> keys(context, groups.size());

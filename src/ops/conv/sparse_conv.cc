@@ -101,8 +101,9 @@ Tensor weight_gradient(std::string_view op, const Context& context, const Rulebo
   TensorOperation operation(context.stream(), op, {&features, &grad}, {&result});
   operation.hold(book.plan());
   if (is_depthwise(features, grad, groups)) {
-    const Tensor parts = visit_platform(
-        context, [&](auto on) { return conv::channel_products(on, context, plan, features, grad); });
+    const Tensor parts = visit_platform(context, [&](auto on) {
+      return conv::channel_products(on, context, plan, features, grad);
+    });
     return conv::sum_rows(context, parts, features.dtype()).reshape(shape);
   }
   const Tensor matrix = result.reshape({-1, shape.back()});
@@ -207,7 +208,8 @@ SparseConvGradients sparse_conv_backward(const Context& context, const Tensor& g
               .b = conv::by_offset(context, weight),
               .transpose_b = true,
               .allow_tf32 = options.allow_tf32,
-              .out = *gradients.features}, options.groups);
+              .out = *gradients.features},
+             options.groups);
   }
   if (options.need_weight) {
     gradients.weight = weight_gradient(kOp, context, book, with_dense_rows(context, features), grad,

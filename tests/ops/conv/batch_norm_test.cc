@@ -32,7 +32,9 @@ TEST_P(BatchNormTest, MatchesItsFormulas) {
     const bool is_fused = turn / 4 % 2 == 0;
     const bool are_own = turn < 8;
     const int64_t n = turn == 0 && device == cpu() ? 135 : 5;
-    const auto [x, added, dy] = std::array{random_values(random, kRows * n, dtype), random_values(random, kRows * n, dtype), random_values(random, kRows * n, dtype)};
+    const auto [x, added, dy] =
+        std::array{random_values(random, kRows * n, dtype), random_values(random, kRows * n, dtype),
+                   random_values(random, kRows * n, dtype)};
     const Values w = is_fused ? random_values(random, n, wide) : Values(n, 1);
     const Values b = is_fused ? random_values(random, n, wide) : Values(n);
     const Values m = moments_of(x, n);
@@ -55,7 +57,8 @@ TEST_P(BatchNormTest, MatchesItsFormulas) {
     }
 
     const Tensor features = relaid(context, upload(context, x, {kRows, n}, dtype), Layout::kPadded);
-    const Tensor moments = same_bits_every_way(device, [&] { return channel_moments(context, features); });
+    const Tensor moments =
+        same_bits_every_way(device, [&] { return channel_moments(context, features); });
     EXPECT_TRUE(is_close(moments, m));
     BatchNormOptions options{.epsilon = kEpsilon};
     if (is_fused) {
@@ -90,18 +93,22 @@ TEST_P(BatchNormTest, AConvolutionMeasuresItsResult) {
   for (const Layer& layer : scene.every_kind()) {
     const int64_t rows = layer.book.num_inputs();
     const Tensor x = upload(context, random_values(random, rows * 2, DType::kFloat32), {rows, 2});
-    const Tensor weight = upload(context, random_values(random, layer.expected.offsets * 2 * channels, DType::kFloat32), layer.weight_shape({2, channels}));
+    const Tensor weight = upload(
+        context, random_values(random, layer.expected.offsets * 2 * channels, DType::kFloat32),
+        layer.weight_shape({2, channels}));
     const Values y = download(sparse_conv(context, x, weight, layer.book));
     const auto measure = [&] { return sparse_conv_with_moments(context, x, weight, layer.book); };
     EXPECT_EQ(download(measure().features), y);
-    EXPECT_TRUE(is_close(same_bits_every_way(device, [&] { return measure().moments; }), moments_of(y, channels)));
+    EXPECT_TRUE(is_close(same_bits_every_way(device, [&] { return measure().moments; }),
+                         moments_of(y, channels)));
   }
 }
 
 TEST_P(BatchNormTest, ErrorsNameTheirCause) {
   const Tensor x = upload(context, {1, 2}, {2, 1});
   EXPECT_ERROR(ValueError, "moments must have shape [2, 1]", batch_norm(context, x, x.transpose()));
-  EXPECT_ERROR(ValueError, "epsilon must not be negative", batch_norm(context, x, x, {.epsilon = -1}));
+  EXPECT_ERROR(ValueError, "epsilon must not be negative",
+               batch_norm(context, x, x, {.epsilon = -1}));
 }
 
 SKERRY_TEST_ON(places(), BatchNormTest);

@@ -15,7 +15,8 @@ class ChannelsTest : public OnDevice {
  protected:
   std::vector<Layer> layers() {
     const Dims shape{4, 12, 12};
-    return Scene{context, random_sites(random, device == cpu() ? 700 : 90, 2, shape), shape}.every_kind();
+    return Scene{context, random_sites(random, device == cpu() ? 700 : 90, 2, shape), shape}
+        .every_kind();
   }
 
   /// Odd dtypes come with a stride between their rows.
@@ -60,19 +61,24 @@ TEST_P(ChannelsTest, GroupsAreABlockDiagonalWeight) {
       const Tensor weight =
           upload(context, w, layer.weight_shape({channels.in / groups, channels.out}), dtype);
       const SparseConvOptions options{.bias = upload(context, bias, {channels.out}, dtype),
-                                      .residual = grad, .relu = true, .groups = groups};
+                                      .residual = grad,
+                                      .relu = true,
+                                      .groups = groups};
       Values y = reference::convolve(layer.expected, channels, x, full);
-      for (size_t i = 0; i < y.size(); ++i) y[i] = std::max(y[i] + bias[i % bias.size()] + dy[i], 0.0);
+      for (size_t i = 0; i < y.size(); ++i)
+        y[i] = std::max(y[i] + bias[i % bias.size()] + dy[i], 0.0);
       const auto right = reference::convolve_backward(layer.expected, channels, dy, x, full);
       Values dw;
       for (const int64_t place : places) dw.push_back(right.weight[place]);
       for_each_simd_target(device, [&] {
         EXPECT_TRUE(is_close(sparse_conv(context, features, weight, layer.book, options), y));
-        const auto grads = sparse_conv_backward(context, grad, features, weight, layer.book, {.groups = groups});
+        const auto grads =
+            sparse_conv_backward(context, grad, features, weight, layer.book, {.groups = groups});
         EXPECT_TRUE(is_close(grads.features.value(), right.features));
         EXPECT_TRUE(is_close(grads.weight.value(), dw));
       });
-      EXPECT_TRUE(is_close(sparse_conv(context, features, PackedWeight(context, weight), layer.book, options), y));
+      EXPECT_TRUE(is_close(
+          sparse_conv(context, features, PackedWeight(context, weight), layer.book, options), y));
     }
   }
 }
@@ -107,7 +113,8 @@ TEST_P(ChannelsTest, SumsAndMeansOverPairs) {
 TEST_P(ChannelsTest, PoolsGroupsOfAnyLength) {
   constexpr int64_t kCount = 6;  // Group 4 is empty, and group 1 spans several bands.
   Dims groups(900);
-  for (int64_t& group : groups) group = std::array{-1, 0, 1, 1, 1, 1, 1, 1, 1, 2, 3, 5}[random_int(random, 0, 11)];
+  for (int64_t& group : groups)
+    group = std::array{-1, 0, 1, 1, 1, 1, 1, 1, 1, 2, 3, 5}[random_int(random, 0, 11)];
   for (const DType dtype : kRealDtypes) {
     const int64_t channels = dtype == DType::kFloat32 && device == cpu() ? 131 : 3;
     Values x = random_values(random, std::ssize(groups) * channels, dtype);
@@ -131,17 +138,23 @@ TEST_P(ChannelsTest, PoolsGroupsOfAnyLength) {
           dx[i] = share * dy[at];
         }
       }
-      EXPECT_TRUE(is_close(same_bits_every_way(device, [&] { return pool_rows(context, features, listed, kCount, pooling); }), y));
-      EXPECT_TRUE(is_close(pool_rows_backward(context, matrix(dy, channels, dtype), features, listed, pooling), dx));
+      EXPECT_TRUE(is_close(
+          same_bits_every_way(
+              device, [&] { return pool_rows(context, features, listed, kCount, pooling); }),
+          y));
+      EXPECT_TRUE(is_close(
+          pool_rows_backward(context, matrix(dy, channels, dtype), features, listed, pooling), dx));
     }
-    EXPECT_ERROR(IndexError, "is 5, but there are 5 groups", pool_rows(context, features, listed, 5, Pooling::kSum));
+    EXPECT_ERROR(IndexError, "is 5, but there are 5 groups",
+                 pool_rows(context, features, listed, 5, Pooling::kSum));
   }
 }
 
 TEST_P(ChannelsTest, GroupsMustDivideTheChannels) {
   const auto book = Rulebook::submanifold(context, upload_sites(context, {{0, 0}}, 1), {1}, 1);
   EXPECT_ERROR(ValueError, "groups must divide the 2 input and the 3 output channels, got 2",
-               sparse_conv(context, upload(context, {1, 2}, {1, 2}), upload(context, {1, 2, 3}, {1, 1, 3}), book, {.groups = 2}));
+               sparse_conv(context, upload(context, {1, 2}, {1, 2}),
+                           upload(context, {1, 2, 3}, {1, 1, 3}), book, {.groups = 2}));
 }
 
 SKERRY_TEST_ON(places(), ChannelsTest);

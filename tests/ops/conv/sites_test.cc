@@ -98,7 +98,8 @@ TEST_P(SitesTest, ASideMayBeEmptyOrFarAway) {
                                         line({far, 0, -far}, DType::kInt64), offsets);
     const Tensor ones = upload(context, Values(in.size(), 1), {std::ssize(in), 1});
     const Values expected = in.empty() ? Values(3) : Values{7, 0, 5};
-    EXPECT_EQ(download(sparse_conv(context, ones, upload(context, {5, 7}, {2, 1, 1}), book)), expected);
+    EXPECT_EQ(download(sparse_conv(context, ones, upload(context, {5, 7}, {2, 1, 1}), book)),
+              expected);
     EXPECT_EQ(book.inverse(context).num_outputs(), std::ssize(in));
   }
 }
@@ -114,11 +115,13 @@ TEST_P(SitesTest, UniqueAndFindAgreeWithASet) {
     const Dims rows = download_indices(found.rows);
     const Dims inverse = download_indices(found.inverse);
     EXPECT_EQ(rows.size(), std::set(first.begin(), first.end()).size());
-    EXPECT_TRUE(std::ranges::is_sorted(rows, {}, [&](int64_t row) { return ascending ? sites[row] : Dims{row}; }));
+    EXPECT_TRUE(std::ranges::is_sorted(
+        rows, {}, [&](int64_t row) { return ascending ? sites[row] : Dims{row}; }));
     for (size_t row = 0; row < sites.size(); ++row) ASSERT_EQ(rows[inverse[row]], first[row]);
   }
-  EXPECT_THAT(download_indices(find_sites(context, line({4, -2}), line({-2, 3, INT64_MIN}, DType::kInt64))),
-              ElementsAre(1, -1, -1));
+  EXPECT_THAT(
+      download_indices(find_sites(context, line({4, -2}), line({-2, 3, INT64_MIN}, DType::kInt64))),
+      ElementsAre(1, -1, -1));
   EXPECT_THAT(download_indices(find_sites(context, line({}), line({0}))), ElementsAre(-1));
   EXPECT_EQ(unique_sites(context, line({})).rows.size(), 0);
 }
@@ -126,11 +129,15 @@ TEST_P(SitesTest, UniqueAndFindAgreeWithASet) {
 TEST_P(SitesTest, RulesRoundAndClip) {
   const Dims places{5, -3, 4, -4};
   EXPECT_THAT(derived(places, {.cell = {2}}), ElementsAre(-4, 4));
-  EXPECT_THAT(derived(places, {.cell = {2}, .rounding = Rounding::kTowardZero}), ElementsAre(-4, -2, 4));
+  EXPECT_THAT(derived(places, {.cell = {2}, .rounding = Rounding::kTowardZero}),
+              ElementsAre(-4, -2, 4));
   EXPECT_THAT(derived(places, {.cell = {3}, .in_cells = true}), ElementsAre(-2, -1, 1));
   EXPECT_THAT(derived(places, {.offsets = {{0}, {1}}, .cell = {2}, .rounding = Rounding::kExact}),
               ElementsAre(-4, -2, 4, 6));
-  EXPECT_THAT(derived(places, {.scale = {2}, .offsets = {{-1}, {1}}, .lowest = {-6}, .highest = {-1},
+  EXPECT_THAT(derived(places, {.scale = {2},
+                               .offsets = {{-1}, {1}},
+                               .lowest = {-6},
+                               .highest = {-1},
                                .highest_is_relative = true}),
               ElementsAre(-5, 7, 9));
   EXPECT_THAT(derived(places, {.scale = {0}}), ElementsAre(0));
@@ -153,7 +160,8 @@ TEST_P(SitesTest, ErrorsNameTheirCause) {
   EXPECT_ERROR(ValueError, "must not be empty", Rulebook::between(context, one, one, {}));
   EXPECT_ERROR(ValueError, "must have 1 entries", Rulebook::between(context, one, one, {{1, 2}}));
   EXPECT_ERROR(ValueError, "stride must be from 1", Rulebook::between(context, one, one, {{1}}, 0));
-  EXPECT_ERROR(ValueError, "2^62 cells", unique_sites(context, line({INT64_MIN, INT64_MAX}, DType::kInt64)));
+  EXPECT_ERROR(ValueError, "2^62 cells",
+               unique_sites(context, line({INT64_MIN, INT64_MAX}, DType::kInt64)));
   EXPECT_ERROR(TypeError, "must be int64", derived({INT32_MAX}, {.scale = {2}}));
   EXPECT_ERROR(ValueError, "the 2 columns", find_sites(context, one, upload_sites(context, {})));
 }

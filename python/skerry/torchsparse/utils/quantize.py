@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import skerry as sk
+from skerry.torchsparse._release import release
 
 __all__ = ["sparse_quantize"]
 
@@ -17,6 +18,8 @@ def sparse_quantize(
     if not (np.abs(floors) < 2**31).all():
         raise ValueError("sparse_quantize: the cells must be finite and fit int32")
     cells = floors.astype(np.int32)
+    if release() == "1.4" and len(cells) > 0:
+        cells -= cells.min(0)  # That release moves them, and its models were trained so.
     rows, inverse = (np.asarray(own).astype(np.int64) for own in sk.unique_sites(cells, True))
     results = [cells[rows], *[rows] * return_index, *[inverse] * return_inverse]
     return results[0] if len(results) == 1 else results

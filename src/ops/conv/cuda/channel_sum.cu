@@ -126,13 +126,12 @@ void sum_channels(OnCuda /*on*/, const Context& context, const Plan& plan, Direc
     const auto run = [&]<int kWidth>() {
       for_each_index(
           context, "sum channels", sum.out.size() / kWidth,
-          SumChannels<T, kWidth>{CudaPlan::of(plan).tiles(direction), sum.out.shape()[1],
-                                 plan.geometry.volume, Matrix<const T>::of(&sum.a),
-                                 Matrix<const T>::of(weight), Matrix<const T>::of(residual),
-                                 Matrix<T>::of(&sum.out),
-                                 epilogue.affine ? epilogue.affine->data<Wide<T>>() : nullptr,
-                                 epilogue.relu, is_forward ? nullptr : counts,
-                                 is_forward ? counts : nullptr});
+          SumChannels<T, kWidth>{
+              CudaPlan::of(plan).tiles(direction), sum.out.shape()[1], plan.geometry.volume,
+              Matrix<const T>::of(&sum.a), Matrix<const T>::of(weight),
+              Matrix<const T>::of(residual), Matrix<T>::of(&sum.out),
+              epilogue.affine ? epilogue.affine->data<Wide<T>>() : nullptr, epilogue.relu,
+              is_forward ? nullptr : counts, is_forward ? counts : nullptr});
     };
     takes_packs ? run.template operator()<kPerChunk<T>>() : run.template operator()<1>();
   });
@@ -157,9 +156,9 @@ Tensor channel_products(OnCuda /*on*/, const Context& context, const Plan& plan,
 }
 
 void count_pairs(OnCuda /*on*/, const Context& context, const Plan& plan, const Tensor& counts) {
-  for_each_index(context, "count pairs", counts.size(),
-                 CountPairs{CudaPlan::of(plan).tiles(Direction::kForward),
-                            counts.mutable_data<int32_t>()});
+  for_each_index(
+      context, "count pairs", counts.size(),
+      CountPairs{CudaPlan::of(plan).tiles(Direction::kForward), counts.mutable_data<int32_t>()});
 }
 
 }  // namespace skerry::conv
