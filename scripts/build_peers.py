@@ -13,7 +13,7 @@ from torch.utils import cpp_extension
 
 def build(name: str, sources: list[Path], includes: list[Path], work: Path, into: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
-    cpp_extension.load(  # type: ignore[no-untyped-call]
+    cpp_extension.load(
         name,
         [str(source) for source in sources],
         extra_cflags=["-O3", "-fopenmp", "-DCPU_ONLY", "-w"],
@@ -35,7 +35,9 @@ def minkowski(checkout: Path, out: Path) -> None:
 
 def torchsparse(checkout: Path, out: Path) -> None:
     package = out / "torchsparse"
-    shutil.copytree(checkout / package.name, package, ignore=lambda *_: ["backend"], dirs_exist_ok=True)
+    shutil.copytree(
+        checkout / package.name, package, ignore=lambda *_: ["backend"], dirs_exist_ok=True
+    )
     sources = list((checkout / "torchsparse/backend").rglob("*_cpu.cpp"))
     build("backend", sources, [], out / ".torchsparse", package)
 

@@ -1,4 +1,4 @@
-"""Makes another library's names import a drop-in, here and in the processes that this one starts."""
+"""Makes another library's names import a drop-in, here and in child processes."""
 
 import importlib
 import importlib.abc

@@ -44,7 +44,8 @@ std::string count(int64_t number) { return number > 0 ? std::to_string(number) :
 std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
 std::string op_of(const nn::Step& step) {
-  constexpr std::array kKinds{"submanifold", "regular", "transposed", "inverse"};
+  constexpr std::array kKinds{"submanifold", "regular", "transposed",
+                              "inverse",     "listed",  "listed inverse"};
   const nn::Window& window = step.window;
   std::string text = step.is_integer ? "int8 " + step.op_name : step.op_name;
   if (window.kernel.empty()) return text;

@@ -52,7 +52,18 @@ def conv(*sizes, kind="Convolution", **kwargs):
     return window(kind, 2, 2, *sizes, **kwargs)
 
 
-for sizes in [(1,), (1, 2), (2,), (3,), (4,), (2, 2), (3, 2), (3, 3), (3, 1, 2), ([1, 2, 3], [1, 2, 3])]:
+for sizes in [
+    (1,),
+    (1, 2),
+    (2,),
+    (3,),
+    (4,),
+    (2, 2),
+    (3, 2),
+    (3, 3),
+    (3, 1, 2),
+    ([1, 2, 3], [1, 2, 3]),
+]:
     chain(f"conv {sizes}", conv(*sizes, bias=True))
     chain(f"there and back {sizes}", conv(*sizes), conv(*sizes, kind="ConvolutionTranspose"))
 for sizes in [(2, 2), (3, 2), (3, 1), (3, 3)]:
@@ -75,9 +86,14 @@ chain(
     axes=4,
 )
 for kind in ("Sum", "Avg", "Max"):
-    layers(f"global {kind}", lambda me, _, kind=kind: [getattr(me, f"MinkowskiGlobal{kind}Pooling")()])
+    layers(
+        f"global {kind}", lambda me, _, kind=kind: [getattr(me, f"MinkowskiGlobal{kind}Pooling")()]
+    )
 layers("instance norm", lambda me, _: [me.MinkowskiInstanceNorm(2)])
-layers("row-wise", lambda me, _: [me.MinkowskiLinear(2, 3), me.MinkowskiBatchNorm(3), me.MinkowskiELU()])
+layers(
+    "row-wise",
+    lambda me, _: [me.MinkowskiLinear(2, 3), me.MinkowskiBatchNorm(3), me.MinkowskiELU()],
+)
 
 
 @case
@@ -159,7 +175,9 @@ def field(me):
     x = given.sparse()
     coarse = me.MinkowskiAvgPooling(2, 2, dimension=3)(x)
     # On a CPU, but not on a GPU, the library turns a negative maximum into 0.
-    largest = me.TensorField(features + 1, points).sparse(2, quantization_mode=me.SparseTensorQuantizationMode.MAX_POOL)
+    largest = me.TensorField(features + 1, points).sparse(
+        2, quantization_mode=me.SparseTensorQuantizationMode.MAX_POOL
+    )
     splat = given.splat()
     at_points = [x.cat_slice(given).F, coarse.interpolate(given).F]
     both = torch.cat([*at_points, splat.interpolate(given).F], 1)

@@ -115,7 +115,9 @@ def test_fusing_cannot_be_seen(training, momentum):
 
     model = filled(Meddles()).train(training)
     plain = watched(model)
-    torch.testing.assert_close(step(model, tensor(ME)[1]), step(plain, tensor(ME)[1]), atol=2e-3, rtol=1e-4)
+    torch.testing.assert_close(
+        step(model, tensor(ME)[1]), step(plain, tensor(ME)[1]), atol=2e-3, rtol=1e-4
+    )
     torch.testing.assert_close(model.state_dict(), plain.state_dict())
 
 
@@ -182,7 +184,12 @@ class Varied(nn.Module):
         coarse = self.depthwise(y) + ME.MinkowskiAvgPooling(2, 2, dimension=3)(y)
         grown = self.norm(self.grow(coarse)) + y
         pooled = ME.MinkowskiMaxPooling(3, 2, dimension=3)(y)
-        return {"y": y, "grown": grown, "pooled": pooled, "all": ME.MinkowskiGlobalMaxPooling()(y).F}
+        return {
+            "y": y,
+            "grown": grown,
+            "pooled": pooled,
+            "all": ME.MinkowskiGlobalMaxPooling()(y).F,
+        }
 
 
 def test_exports_and_runs_on_other_sites():
@@ -197,7 +204,9 @@ def test_exports_and_runs_on_other_sites():
     torch.testing.assert_close(torch.from_dlpack(outputs.pop("all")), expected["all"])
     for name, output in outputs.items():
         assert torch.equal(torch.from_dlpack(output.coords), expected[name].C)
-        torch.testing.assert_close(torch.from_dlpack(output.features), expected[name].F, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(
+            torch.from_dlpack(output.features), expected[name].F, atol=1e-4, rtol=1e-4
+        )
     with pytest.raises(ValueError, match="global step, so the network cannot be tiled"):
         _ = network.reach
 
@@ -210,7 +219,9 @@ def test_an_exported_unet_is_tiled_and_quantised():
     labeller = network.with_scan(voxel_size=1, fields=["dx", "dz"], axes="xyz")
     points = (noise("points", 6000, 3) * torch.tensor([90, 8, 2])).numpy()
     assert network.stride == (4, 4, 4)
-    assert (label_points(labeller, points, 500) == torch.from_dlpack(labeller.label(points)).numpy()).all()
+    assert (
+        label_points(labeller, points, 500) == torch.from_dlpack(labeller.label(points)).numpy()
+    ).all()
     small = network.quantized([(x.F.detach(), x.C, None)])
     rough = torch.from_dlpack(small(x.F.detach(), x.C)["output"].features)
     assert small.precision == sk.int8
@@ -235,7 +246,7 @@ def test_what_a_network_lacks_is_refused(model, cause):
     ("call", "message"),
     [
         (lambda x: ME.MinkowskiConvolution(2, 2, dimension=3), "must be positive"),
-        (lambda x: ME.MinkowskiConvolution(2, 2, 3), "dimension must be from 1 to 7"),
+        (lambda x: ME.MinkowskiConvolution(2, 2, 3), "dimension must be 1 to 7"),
         (lambda x: ME.MinkowskiConvolution(2, 2, 99, dimension=3), "at most 32768 offsets"),
         (lambda x: ME.KernelGenerator(3, axis_types=[0] * 3, dimension=3), "axis_types"),
         (lambda x: ME.MinkowskiConvolution(5, 2, 3, dimension=3)(x), "5 channels, got 3 and 2"),
@@ -257,7 +268,8 @@ def test_runs_a_script_unedited(tmp_path):
         "import MinkowskiEngine.MinkowskiOps as me\n"
         "from MinkowskiEngine.MinkowskiPooling import MinkowskiAvgPooling\n"
         "from MinkowskiEngine.modules.resnet_block import BasicBlock\n"
-        "assert me.cat is ME.cat and isinstance(BasicBlock(1, 1, dimension=2).conv1, ME.MinkowskiConvolution)\n"
+        "assert me.cat is ME.cat\n"
+        "assert isinstance(BasicBlock(1, 1, dimension=2).conv1, ME.MinkowskiConvolution)\n"
         "print(ME.__name__, ME.__version__)\n"
     )
     done = python("-m", "skerry.minkowski", tmp_path / "train.py")

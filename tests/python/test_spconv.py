@@ -160,10 +160,8 @@ def test_changing_an_outputs_indices_leaves_its_rulebook_alone():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: spconv.SubMConv3d(4, 4, 3, groups=2), "SubMConv3d: .* not support groups=2"),
-        (lambda: spconv.SparseConv2d(4, 4, 3, record_voxel_count=True), "record_voxel_count=True"),
-        (lambda: spconv.SparseMaxPool3d(2, record_voxel_count=True), "record_voxel_count=True"),
-        (lambda: spconv.conv.SparseConvolution(3, 4, 4, act_type="relu"), "act_type='relu'"),
+        (lambda: spconv.SubMConv3d(4, 6, 3, groups=4), "SubMConv3d: groups must divide .* got 4"),
+        (lambda: spconv.conv.SparseConvolution(3, 4, 4, act_type="relu"), "act_type .* 'relu'"),
         (lambda: spconv.SparseConvTensor(None, None, [1], 1, benchmark=True), "benchmark=True"),
         (lambda: spconv.SparseConv3d(4, 4, (3, 3)), r"kernel_size .* or 3, got \(3, 3\)"),
         (lambda: spconv.SparseConv3d(4, 4, 3, padding="same"), "padding .* got 'same'"),

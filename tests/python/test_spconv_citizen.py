@@ -89,7 +89,8 @@ def test_inference_fuses_batch_norm_and_gives_the_same_values(mode, dtype):
         net[0].weight.data.neg_()  # Which no version counter sees.
         net[1].running_mean.data.neg_()
     with mode():
-        assert count_calls("skerry::sparse_conv_inference", lambda: net(x)) == 2
+        assert count_calls("skerry::sparse_conv_inference", lambda: net(x)) == 4
+        assert count_calls("aten::relu", lambda: net(x)) == 1  # The pool's.
         assert count_calls("skerry::sparse_conv_inference", lambda: net.train()(x)) == 0
 
 

@@ -1,4 +1,4 @@
-"""The TorchSparse drop-in: 1.4 against the real library's results, and 2.1 against dense PyTorch."""
+"""The TorchSparse drop-in: 1.4 against the real library's results, 2.1 against dense PyTorch."""
 
 import pickle
 
@@ -77,7 +77,9 @@ def test_2_1_is_a_dense_convolution_on_its_sites(kernel, stride, padding, config
     grid = skt.sparse_to_dense(x.F, x.C, [14] * 3, 2)
     wide = nn.functional.conv3d(grid, dense_weight(down), None, stride, before)
     kept = skt.sparse_to_dense(at(wide, y.C), y.C, wide.shape[2:], 2)
-    again = nn.functional.conv_transpose3d(kept, dense_weight(up).transpose(0, 1), None, stride, before)
+    again = nn.functional.conv_transpose3d(
+        kept, dense_weight(up).transpose(0, 1), None, stride, before
+    )
     assert torch.equal(back.C, x.C)
     assert (y.s, back.s) == (down.stride, (1, 1, 1))
     torch.testing.assert_close([y.F, back.F], [at(wide, y.C), at(again, x.C)])
@@ -100,7 +102,10 @@ def test_which_sites_each_release_keeps(use):
     assert along_x(halve, [1, 4], spatial_range=(1, 6, 6, 6)) == [0, 2]
     assert along_x(spnn.Conv3d(1, 1, 2, 2, config=HASHMAP), [-1, 1, 4]) == [-1, 0, 2]
     assert along_x(spnn.Conv3d(1, 1, 3, 2, 1), [1, 5]) == [0, 1, 2]
-    assert along_x(spnn.Conv3d(1, 1, 2, 2, transposed=True, generative=True), [3], stride=2) == [6, 7]
+    assert along_x(spnn.Conv3d(1, 1, 2, 2, transposed=True, generative=True), [3], stride=2) == [
+        6,
+        7,
+    ]
     ts.tensor.set_allow_negative_coordinates(True)
     assert along_x(spnn.Conv3d(1, 1, (2, 1, 1), (2, 1, 1)), [-4, -3, 1]) == [0]
     assert along_x(spnn.Conv3d(1, 1, (2, 1, 1), (2, 1, 1)), [-3, -2, 1]) == [-1, 0]
@@ -132,7 +137,9 @@ def test_changed_coordinates_get_a_new_rulebook():
 def test_spvcnns_look_up():
     x, table = tensor(), ts.backend.GPUHashTable(None, None)
     table.insert_coords(x.C.roll(-1, 1))
-    found = table.lookup_coords(x.C.roll(-1, 1), torch.tensor([2] * 3), torch.tensor([1] * 3), 8) - 1
+    found = (
+        table.lookup_coords(x.C.roll(-1, 1), torch.tensor([2] * 3), torch.tensor([1] * 3), 8) - 1
+    )
     corners = spf.sphash(x.C, spnn.utils.get_kernel_offsets(2))
     assert torch.equal(found.long(), spf.sphashquery(corners, spf.sphash(x.C)).T)
     weights = spf.calc_ti_weights(x.C[:, 1:].float(), found)
@@ -171,7 +178,9 @@ def test_exports_and_compiles(version, use):
     expected = model(x)
     actual = [torch.from_dlpack(own) for own in (y, deep.features, means, deep.coords)]
     coords = expected[1].C if version == "2.1" else expected[1].C.roll(1, 1)
-    torch.testing.assert_close(actual, [expected[0], expected[1].F, expected[2], coords], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        actual, [expected[0], expected[1].F, expected[2], coords], atol=1e-4, rtol=1e-4
+    )
 
 
 def test_tensors_cross_processes():

@@ -39,7 +39,8 @@ def convert_to_int_list(arg: Any, dimension: int) -> list[int]:
     sizes = [arg] * dimension if np.isscalar(arg) else list(arg)
     if len(sizes) != dimension:
         raise ValueError(f"MinkowskiEngine: expected one number or {dimension}, got {arg!r}")
-    return [int(size) if size == int(size) else operator.index(size) for size in sizes]
+    numbers: list[Any] = sizes
+    return [int(size) if size == int(size) else operator.index(size) for size in numbers]
 
 
 def convert_to_int_tensor(arg: Any, dimension: int) -> torch.Tensor:

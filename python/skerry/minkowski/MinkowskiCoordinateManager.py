@@ -76,7 +76,9 @@ class CoordinateManager:
         minkowski_algorithm: object = None,
     ) -> None:
         if not 1 <= D <= sk.MAX_LISTED_AXES:
-            raise ValueError(f"CoordinateManager: D must be from 1 to {sk.MAX_LISTED_AXES}, got {D}")
+            raise ValueError(
+                f"CoordinateManager: D must be from 1 to {sk.MAX_LISTED_AXES}, got {D}"
+            )
         self.D, self.minkowski_algorithm = D, minkowski_algorithm
         self._sets: dict[Key, SiteSet] = {}
         self._fields: dict[Key, Tensor] = {}

@@ -43,7 +43,7 @@ class KernelGenerator:
     ) -> None:
         if dimension is None or not 1 <= dimension <= sk.MAX_LISTED_AXES:
             raise ValueError(
-                f"KernelGenerator: dimension must be from 1 to {sk.MAX_LISTED_AXES}, got {dimension}"
+                f"KernelGenerator: dimension must be 1 to {sk.MAX_LISTED_AXES}, got {dimension}"
             )
         self.dimension, self.region_type = dimension, RegionType(region_type)
         self.kernel_size = convert_to_int_list(kernel_size, dimension)
@@ -51,20 +51,28 @@ class KernelGenerator:
         self.kernel_dilation = convert_to_int_list(dilation, dimension)
         self.expand_coordinates, self.axis_types = expand_coordinates, axis_types
         self.requires_strided_coordinates = set(self.kernel_stride) == {1}
-        self.region_offsets = torch.as_tensor(() if region_offsets is None else region_offsets).int()
+        self.region_offsets = torch.as_tensor(
+            () if region_offsets is None else region_offsets
+        ).int()
         self._check()
         self.kernel_volume = len(self.offsets([1] * dimension))
 
     def _check(self) -> None:
         is_custom = self.region_type == RegionType.CUSTOM
-        sizes = [*self.kernel_stride, *self.kernel_dilation, *([] if is_custom else self.kernel_size)]
+        sizes = [
+            *self.kernel_stride,
+            *self.kernel_dilation,
+            *([] if is_custom else self.kernel_size),
+        ]
         if min(sizes) < 1:
             problem = "kernel_size, stride and dilation must be positive"
         elif self.axis_types is not None and self.region_type != RegionType.HYPER_CROSS:
             problem = "axis_types is not supported: list the offsets with RegionType.CUSTOM"
         elif is_custom != (self.region_offsets.shape[1:] == (self.dimension,)):
             problem = f"region_offsets is for RegionType.CUSTOM, as [offsets, {self.dimension}]"
-        elif self.region_type == RegionType.HYPER_CROSS and any(k % 2 == 0 for k in self.kernel_size):
+        elif self.region_type == RegionType.HYPER_CROSS and any(
+            k % 2 == 0 for k in self.kernel_size
+        ):
             problem = "the kernel_size of a cross must be odd"
         elif self.region_type == RegionType.HYPER_CUBE and (
             torch.Size(self.kernel_size).numel() > sk.MAX_KERNEL_VOLUME
@@ -75,7 +83,9 @@ class KernelGenerator:
         raise ValueError(f"{self!r}: {problem}")
 
     def offsets(self, tensor_stride: Sequence[int]) -> Offsets:
-        steps = tuple(d * max(s, 1) for d, s in zip(self.kernel_dilation, tensor_stride, strict=True))
+        steps = tuple(
+            d * max(s, 1) for d, s in zip(self.kernel_dilation, tensor_stride, strict=True)
+        )
         if self.region_type != RegionType.CUSTOM:
             return _offsets(self.region_type, tuple(self.kernel_size), steps)
         listed = self.region_offsets.tolist()

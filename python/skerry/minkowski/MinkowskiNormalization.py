@@ -31,7 +31,11 @@ class MinkowskiBatchNorm(nn.Module):
     @untraced
     def forward(self, input: Self) -> Self:
         norm = self.bn
-        if type(norm) is nn.BatchNorm1d and not is_watched(norm) and can_fuse(input._rows.like, norm):
+        if (
+            type(norm) is nn.BatchNorm1d
+            and not is_watched(norm)
+            and can_fuse(input._rows.like, norm)
+        ):
             return input._like(input._rows.normalised(norm))
         return input._like(norm(input.F))
 

@@ -111,8 +111,8 @@ class SparseTensor(Tensor):
         shift = torch.nn.functional.pad(low.flatten().to(self.C), (1, 0))
         if (shift % steps).any():
             raise ValueError(
-                f"SparseTensor: the lowest coordinate {low.flatten().tolist()} must be a multiple of "
-                f"the tensor stride {self.tensor_stride}"
+                f"SparseTensor: the lowest coordinate {low.flatten().tolist()} must be a multiple "
+                f"of the tensor stride {self.tensor_stride}"
             )
         return (self.C - shift) // steps if contracts else self.C - shift
 
@@ -151,7 +151,9 @@ class SparseTensor(Tensor):
         sizes = (cells.amax(0) + 1).tolist()
         if max_coords is not None:
             sizes[1:] = ((max_coords.flatten().cpu() - low) // unit + 1).tolist()
-        coo = torch.sparse_coo_tensor(cells.T, self.F, [*sizes, self.shape[1]], check_invariants=True)
+        coo = torch.sparse_coo_tensor(
+            cells.T, self.F, [*sizes, self.shape[1]], check_invariants=True
+        )
         return coo, low[None] // unit, steps
 
     @untraced

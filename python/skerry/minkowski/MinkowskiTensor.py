@@ -62,7 +62,7 @@ def merge_rows(
     count: int,
     mode: SparseTensorQuantizationMode,
 ) -> torch.Tensor:
-    """One row for each of `count` sites. `rows` are their first, and `inverse` has each row's site."""
+    """One row for each of `count` sites. `rows` are their first; `inverse` has each row's site."""
     poolings = {"UNWEIGHTED_AVERAGE": "mean", "UNWEIGHTED_SUM": "sum", "MAX_POOL": "max"}
     if mode.name in poolings:
         return pool_rows(features, inverse, count, poolings[mode.name])

@@ -97,11 +97,15 @@ class TensorField(Tensor):
         key, rows = coordinate_map_key, None
         if key is None:
             steps = convert_to_int_list(tensor_stride, self.D)
-            key, (rows, inverse) = self._manager.insert_and_map(cells_of(self._points, steps), steps)
+            key, (rows, inverse) = self._manager.insert_and_map(
+                cells_of(self._points, steps), steps
+            )
         else:
             inverse = self._find_in(key)
         mode = quantization_mode or self.quantization_mode
-        return self._sparse_on(key, merge_rows(self.F, rows, inverse, self._manager.size(key), mode))
+        return self._sparse_on(
+            key, merge_rows(self.F, rows, inverse, self._manager.size(key), mode)
+        )
 
     @untraced
     def splat(self) -> "SparseTensor":

@@ -8,7 +8,7 @@ ALIASES = Aliases({"MinkowskiEngine": "skerry.minkowski"}, Path(__file__).with_n
 
 
 def install() -> None:
-    """From now on `import MinkowskiEngine` gives Skerry's, here and in `multiprocessing`'s children.
+    """From now on `import MinkowskiEngine` gives Skerry's, also in `multiprocessing`'s children.
 
     Call this before anything imports it.
     """

@@ -25,7 +25,7 @@ class Window(MinkowskiModuleBase):
     def _set_kernel(
         self, given: KernelGenerator | None, sizes: tuple[Any, ...], expands: bool, dimension: Any
     ) -> None:
-        self.kernel_generator = given or KernelGenerator(*sizes, dimension=dimension)
+        self.kernel_generator = given or KernelGenerator(*sizes, **{"dimension": dimension})
         self.kernel_generator.expand_coordinates = expands
         self.dimension = self.kernel_generator.dimension
 

@@ -5,7 +5,8 @@ def refuse(owner: object, **options: tuple[object, object]) -> None:
     """Each option is its given value and the only one that is supported."""
     for name, (given, supported) in options.items():
         if given != supported:
+            caller = getattr(owner, "__name__", type(owner).__name__)
             raise ValueError(
-                f"{getattr(owner, '__name__', type(owner).__name__)}: skerry.spconv does not support {name}={given!r}, "
+                f"{caller}: skerry.spconv does not support {name}={given!r}, "
                 f"only {name}={supported!r}"
             )

@@ -5,10 +5,9 @@ current stream and take their memory from its allocator.
 """
 
 from skerry.torch._attention import sparse_attention
+from skerry.torch._batch_norm import batch_norm
 from skerry.torch._clip import clip_grad_norm_
 from skerry.torch._conv import sparse_conv
-from skerry.torch._batch_norm import batch_norm
-from skerry.torch._pool import pool_rows, sparse_avg_pool, sparse_max_pool, sparse_sum_pool
 from skerry.torch._dense import dense_to_sparse, sparse_to_dense
 from skerry.torch._embedding import Embedding, EmbeddingBag
 from skerry.torch._export.call import export
@@ -17,6 +16,7 @@ from skerry.torch._hsigmoid_module import HSigmoidLoss
 from skerry.torch._network import Network, SparseOutput, export_onnx
 from skerry.torch._optimizers import SGD, Adam, Lamb, RowwiseAdagrad
 from skerry.torch._pattern_ops import sddmm, sparse_softmax, spmm
+from skerry.torch._pool import pool_rows, sparse_avg_pool, sparse_max_pool, sparse_sum_pool
 from skerry.torch._rows import to_selected_rows, to_sparse_coo
 from skerry.torch._transformer_conv import TransformerConv
 
@@ -31,17 +31,20 @@ __all__ = [
     "RowwiseAdagrad",
     "SparseOutput",
     "TransformerConv",
+    "batch_norm",
     "clip_grad_norm_",
     "dense_to_sparse",
     "export",
     "export_onnx",
     "hsigmoid_loss",
+    "pool_rows",
     "sddmm",
-"batch_norm","pool_rows","sparse_avg_pool","sparse_sum_pool",
     "sparse_attention",
+    "sparse_avg_pool",
     "sparse_conv",
     "sparse_max_pool",
     "sparse_softmax",
+    "sparse_sum_pool",
     "sparse_to_dense",
     "spmm",
     "to_selected_rows",

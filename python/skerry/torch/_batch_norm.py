@@ -52,7 +52,9 @@ def begin_norm(features: Tensor, module: nn.BatchNorm1d, moments: Tensor | None)
             _track(module, moments, features.shape[0])
     else:
         moments, are_own = torch.stack([mean, variance]).to(dtype), False
-    weight, bias = (v if v is None else v.to(dtype, copy=True) for v in (module.weight, module.bias))
+    weight, bias = (
+        v if v is None else v.to(dtype, copy=True) for v in (module.weight, module.bias)
+    )
     return Norm(moments, weight, bias, module.eps, are_own)
 
 

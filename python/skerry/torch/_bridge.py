@@ -94,13 +94,19 @@ def allows_tf32(tensor: torch.Tensor) -> bool:
     return tensor.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+
+
 def check_tensors(op: str, **arguments: object) -> None:
     for name, value in arguments.items():
         if not isinstance(value, torch.Tensor):
             raise TypeError(f"{op}: {name} must be a torch.Tensor, got {type(value).__name__}")
         # PyTorch would give a registered op's result no tangent, and say nothing.
-        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
-            raise NotImplementedError(f"{op}: {name} has a tangent, and there is no forward-mode AD")
+        if has_tangent(value):
+            raise NotImplementedError(
+                f"{op}: {name} has a tangent, and there is no forward-mode AD"
+            )
 
 
 def untraced(function: Function) -> Function:

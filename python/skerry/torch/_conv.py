@@ -8,7 +8,15 @@ from torch import Tensor
 
 import skerry as sk
 from skerry._core import fingerprint
-from skerry.torch._bridge import allows_tf32, autocast, check_tensors, placed_like, plain, sum_dtype, to_torch
+from skerry.torch._bridge import (
+    allows_tf32,
+    autocast,
+    check_tensors,
+    placed_like,
+    plain,
+    sum_dtype,
+    to_torch,
+)
 from skerry.torch._export import hooks
 from skerry.torch._handle import handle_of, plan_of, register_plan, size_of
 
@@ -83,7 +91,9 @@ def infer_conv(
 
 
 @torch.library.custom_op("skerry::sparse_conv", mutates_args=())
-def _conv(features: Tensor, weight: Tensor, handle: Tensor, bias: Tensor | None, groups: int = 1) -> Tensor:
+def _conv(
+    features: Tensor, weight: Tensor, handle: Tensor, bias: Tensor | None, groups: int = 1
+) -> Tensor:
     with placed_like(features):
         return to_torch(
             sk.sparse_conv(
@@ -160,7 +170,12 @@ def _(features: Tensor, weight: Tensor, handle: Tensor, *_: object) -> Tensor:
 
 @torch.library.custom_op("skerry::sparse_conv_backward", mutates_args=())
 def _conv_backward(
-    grad_output: Tensor, features: Tensor, weight: Tensor, handle: Tensor, needs: list[bool], groups: int = 1
+    grad_output: Tensor,
+    features: Tensor,
+    weight: Tensor,
+    handle: Tensor,
+    needs: list[bool],
+    groups: int = 1,
 ) -> list[Tensor]:
     """Those of the gradients of features, weight and bias that `needs` asks for."""
     with placed_like(features):
@@ -180,7 +195,12 @@ def _conv_backward(
 
 @_conv_backward.register_fake
 def _(
-    grad_output: Tensor, features: Tensor, weight: Tensor, handle: Tensor, needs: list[bool], *_: int
+    grad_output: Tensor,
+    features: Tensor,
+    weight: Tensor,
+    handle: Tensor,
+    needs: list[bool],
+    *_: int,
 ) -> list[Tensor]:
     shapes = (features.shape, weight.shape, weight.shape[-1:])
     return [features.new_empty(shape) for shape, need in zip(shapes, needs, strict=True) if need]

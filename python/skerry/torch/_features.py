@@ -62,7 +62,9 @@ def _restored(mode: tuple[bool, bool, bool]) -> Iterator[None]:
             stack.enter_context(torch.inference_mode(mode[0]))
             stack.enter_context(torch.set_grad_enabled(mode[1]))
         if _is_checkpointing():
-            stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t))
+            stack.enter_context(
+                torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t)
+            )
         yield
 
 
@@ -74,7 +76,8 @@ class _Waiting(NamedTuple):
 
     def finish(self, relu: bool) -> Tensor:
         with _restored(self.mode):
-            return self.norm(self.source.read(), self.residual and self.residual.read(), relu)
+            residual = None if self.residual is None else self.residual.read()
+            return self.norm(self.source.read(), residual, relu)
 
 
 class Features:
@@ -122,7 +125,12 @@ class Features:
         return self._value if is_open and hooks.recorder() is None else None  # type: ignore[return-value]
 
     def convolved(
-        self, weight: Tensor, book: sk.Rulebook, bias: Tensor | None, training: bool, groups: int = 1
+        self,
+        weight: Tensor,
+        book: sk.Rulebook,
+        bias: Tensor | None,
+        training: bool,
+        groups: int = 1,
     ) -> "Features":
         """In training a norm usually follows, so the result is measured."""
         features = self.read()

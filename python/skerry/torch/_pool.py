@@ -48,7 +48,7 @@ def pool_rows(features: Tensor, groups: Tensor, count: int, pooling: str = "sum"
 
 
 def take_rows(features: Tensor, rows: Tensor) -> Tensor:
-    """`features[rows]` for one axis of rows, with a gradient that has the same bits on every run."""
+    """`features[rows]` for one axis of rows, whose gradient has the same bits on every run."""
     check_tensors("take_rows", features=features, rows=rows)
     result: Tensor = _take_rows(features, rows)
     return result

@@ -47,7 +47,7 @@ class Lineage:
 
 
 # For each tensor that a model was given: a copy of it, its version, and its sites.
-_handed_out: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+_handed_out: Any = WeakTensorKeyDictionary()
 
 
 def _version_of(tensor: Tensor) -> int | None:
@@ -121,11 +121,12 @@ class SiteSet:
         self, onto: "SiteSet", offsets: Offsets, stride: Sequence[int] | None = None
     ) -> sk.Rulebook:
         """From this set's site `site * stride + offset` to `site` of `onto`."""
-        window = {"kind": "listed", "offsets": offsets, "stride": tuple(stride or [1] * self.axes)}
+        steps = tuple(stride or [1] * self.axes)
+        window = {"kind": "listed", "offsets": offsets, "stride": steps}
         key = (onto.lineage, *window.values())
         if key not in self._books:
             with hooks.recording(None), placed_like(self.coords):
-                self._books[key] = sk.Rulebook.between(self.coords, onto.coords, offsets, key[-1])
+                self._books[key] = sk.Rulebook.between(self.coords, onto.coords, offsets, steps)
         hooks.tell("note_listed", self._books[key], self, onto, window)
         return self._books[key]
 

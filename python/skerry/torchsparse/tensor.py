@@ -37,7 +37,11 @@ class SparseTensor:
         self.feats, self.coords, self.stride = feats, coords, make_ntuple(stride, 3)
         self.spatial_range = None if spatial_range is None else tuple(map(int, spatial_range))
         self._caches = cache_for_new_tensor()
-        if (recorder := hooks.recorder()) and recorder.input is None and not coords.is_floating_point():
+        if (
+            (recorder := hooks.recorder())
+            and recorder.input is None
+            and not coords.is_floating_point()
+        ):
             hooks.tell("note_input", *self._parts())
             self._sites().shown(coords)
 

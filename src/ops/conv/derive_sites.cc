@@ -87,7 +87,8 @@ Tensor derive_sites(const Context& caller, const Tensor& coords, const SiteRule&
     if (sites.dtype() == DType::kInt32 &&
         (box.low[column] < INT32_MIN || box.high[column] > INT32_MAX)) {
       fail<TypeError>(kOp, "coords must be int64 to hold results from {} to {}, got int32",
-                      box.low[column], box.high[column]);
+                      static_cast<int64_t>(box.low[column]),
+                      static_cast<int64_t>(box.high[column]));
     }
   }
   const conv::Lattice lattice = conv::Lattice::of(kOp, box);

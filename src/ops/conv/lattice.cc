@@ -141,8 +141,9 @@ Lattice Lattice::of(std::string_view op, const Box& box) {
     const __int128_t size = box.high[column] - box.low[column] + 1;
     if (box.low[column] <= -kLimit || box.high[column] >= kLimit ||
         size * lattice.volume >= kLimit) {
-      fail(op, "the sites must fit a box of fewer than 2^62 cells, but column {} spans {} to {}",
-           column, box.low[column], box.high[column]);
+      fail(op, "the sites must fit a box of under 2^62 cells, but column {} spans {:.0f} to {:.0f}",
+           column, static_cast<long double>(box.low[column]),
+           static_cast<long double>(box.high[column]));
     }
     lattice.low[column] = static_cast<uint64_t>(box.low[column]);
     lattice.size[column] = static_cast<uint64_t>(size);

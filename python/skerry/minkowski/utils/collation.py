@@ -19,7 +19,9 @@ def batched_coordinates(
         shapes = [list(part.shape) for part in parts]
         raise ValueError(f"batched_coordinates: each must have shape [points, axes], got {shapes}")
     cells = [part if dtype.is_floating_point else part.floor() for part in parts]
-    rows = [torch.nn.functional.pad(part.to(dtype), (1, 0), value=b) for b, part in enumerate(cells)]
+    rows = [
+        torch.nn.functional.pad(part.to(dtype), (1, 0), value=b) for b, part in enumerate(cells)
+    ]
     return torch.cat(rows).to(device or "cpu")
 
 

@@ -11,7 +11,7 @@ def kaiming_normal_(
     """As in MinkowskiEngine, a matrix is taken to be [out, in]."""
     if mode.lower() not in ("fan_in", "fan_out") or tensor.ndim < 2:
         raise ValueError(
-            "kaiming_normal_: it takes a tensor of 2 or 3 axes, and the mode 'fan_in' or 'fan_out', "
+            "kaiming_normal_: it takes a tensor of 2 or 3 axes and the mode 'fan_in' or 'fan_out', "
             f"got shape {list(tensor.shape)} and {mode!r}"
         )
     is_in, sizes = mode.lower() == "fan_in", tensor.shape

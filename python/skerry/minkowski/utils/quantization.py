@@ -21,7 +21,7 @@ def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
 def ravel_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
     """Each row's place in the box around them all."""
     places = (arr - arr.min(0)).astype(np.int64)
-    return np.ravel_multi_index(tuple(places.T), places.max(0) + 1).astype(np.uint64)
+    return np.asarray(np.ravel_multi_index(tuple(places.T), places.max(0) + 1), np.uint64)
 
 
 def unique_coordinate_map(coordinates: Tensor, tensor_stride: object = 1) -> tuple[Tensor, Tensor]:

@@ -2,9 +2,6 @@
 
 from skerry.spconv.core import ConvAlgo
 from skerry.spconv.pytorch import conv, core, functional, modules, ops, pool, tables, utils
-from skerry.spconv.pytorch.pool import SparseAvgPool1d, SparseAvgPool2d, SparseAvgPool3d, SparseAvgPool4d, SparseGlobalAvgPool, SparseGlobalMaxPool
-from skerry.spconv.pytorch.tables import AddTable, ConcatTable, JoinTable
-from skerry.spconv.pytorch.modules import RemoveGrid, assign_name_for_sparse_modules
 from skerry.spconv.pytorch.conv import (
     SparseConv1d,
     SparseConv2d,
@@ -26,23 +23,40 @@ from skerry.spconv.pytorch.conv import (
 from skerry.spconv.pytorch.core import SparseConvTensor
 from skerry.spconv.pytorch.modules import (
     Identity,
+    RemoveGrid,
     SparseBatchNorm,
     SparseIdentity,
     SparseModule,
     SparseReLU,
     SparseSequential,
     ToDense,
+    assign_name_for_sparse_modules,
 )
 from skerry.spconv.pytorch.pool import (
+    SparseAvgPool1d,
+    SparseAvgPool2d,
+    SparseAvgPool3d,
+    SparseAvgPool4d,
+    SparseGlobalAvgPool,
+    SparseGlobalMaxPool,
     SparseMaxPool1d,
     SparseMaxPool2d,
     SparseMaxPool3d,
     SparseMaxPool4d,
 )
+from skerry.spconv.pytorch.tables import AddTable, ConcatTable, JoinTable
 
 __all__ = [
+    "AddTable",
+    "ConcatTable",
     "ConvAlgo",
     "Identity",
+    "JoinTable",
+    "RemoveGrid",
+    "SparseAvgPool1d",
+    "SparseAvgPool2d",
+    "SparseAvgPool3d",
+    "SparseAvgPool4d",
     "SparseBatchNorm",
     "SparseConv1d",
     "SparseConv2d",
@@ -53,6 +67,8 @@ __all__ = [
     "SparseConvTranspose2d",
     "SparseConvTranspose3d",
     "SparseConvTranspose4d",
+    "SparseGlobalAvgPool",
+    "SparseGlobalMaxPool",
     "SparseIdentity",
     "SparseInverseConv1d",
     "SparseInverseConv2d",
@@ -70,23 +86,13 @@ __all__ = [
     "SubMConv3d",
     "SubMConv4d",
     "ToDense",
+    "assign_name_for_sparse_modules",
     "conv",
     "core",
     "functional",
     "modules",
-    "pool",
-    "utils",
-    "SparseAvgPool1d",
-    "SparseAvgPool2d",
-    "SparseAvgPool3d",
-    "SparseAvgPool4d",
-    "SparseGlobalAvgPool",
-    "SparseGlobalMaxPool",
-    "AddTable",
-    "ConcatTable",
-    "JoinTable",
-    "RemoveGrid",
-    "assign_name_for_sparse_modules",
     "ops",
+    "pool",
     "tables",
+    "utils",
 ]

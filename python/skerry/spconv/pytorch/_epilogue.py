@@ -21,7 +21,9 @@ def find_norm(conv: nn.Module, following: list[nn.Module]) -> tuple[nn.BatchNorm
     norm = following[0] if following else None
     if type(norm) is not nn.BatchNorm1d or is_watched(conv) or is_watched(norm):
         return None
-    return norm, any(type(module) is nn.ReLU and not is_watched(module) for module in following[1:2])
+    return norm, any(
+        type(module) is nn.ReLU and not is_watched(module) for module in following[1:2]
+    )
 
 
 def fold(norm: nn.BatchNorm1d, relu: bool, features: Tensor, channels: int) -> Epilogue | None:

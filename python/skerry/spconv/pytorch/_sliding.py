@@ -26,7 +26,9 @@ class Sliding(NamedTuple):
             return sk.Rulebook.transposed(*start, *window, self.output_padding)
         return sk.Rulebook.regular(*start, *window)
 
-    def rulebook_past_edge(self, indices: Tensor, shape: list[int]) -> tuple[sk.Rulebook, list[int]]:
+    def rulebook_past_edge(
+        self, indices: Tensor, shape: list[int]
+    ) -> tuple[sk.Rulebook, list[int]]:
         """For sites up to one past the edge, with the output shape that `shape` gives."""
         if self.subm:
             return self.rulebook(indices, [size + 1 for size in shape]), shape
@@ -35,7 +37,9 @@ class Sliding(NamedTuple):
         offsets = offsets_of([range(-p, k * d - p, d) for k, p, d in axes], False)
         if self.transposed:
             last = [size - 1 for size in out_shape]
-            fine = sk.derive_sites(indices, scale=self.stride, offsets=offsets, lowest=0, highest=last)
+            fine = sk.derive_sites(
+                indices, scale=self.stride, offsets=offsets, lowest=0, highest=last
+            )
             return sk.Rulebook.between(fine, indices, offsets, self.stride).inverse(), out_shape
         coarse = sk.derive_sites(
             indices,

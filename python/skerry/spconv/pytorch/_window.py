@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 import skerry as sk
+from skerry.spconv.pytorch._sliding import Sliding
 from skerry.spconv.pytorch.core import SparseConvTensor
 from skerry.spconv.pytorch.modules import SparseModule
 from skerry.torch._bridge import placed_like, to_torch, untraced
 from skerry.torch._export import hooks
 from skerry.torch._sites import find_sites
-from skerry.spconv.pytorch._sliding import Sliding
 
 Sizes = int | Iterable[int]
 
@@ -52,11 +52,19 @@ def _is_for(keyed: Keyed, indices: Tensor) -> bool:
     return known.device == indices.device and torch.equal(known, indices)
 
 
+def _is_rescaled(before: Tensor, after: Tensor) -> bool:
+    """Whether each axis was only scaled and shifted, so that the rows mean what they did."""
+    old, new = (sites.long() - sites[:1] for sites in (before, after))
+    far = old.abs().argmax(0, keepdim=True)
+    return torch.equal(new * old.gather(0, far), old * new.gather(0, far))
+
+
 class Window(SparseModule):
     """A layer that pairs input rows with output rows."""
 
     ndim: int
     subm = transposed = inverse = False
+    output_padding: list[int] = []  # noqa: RUF012  # The pickle of one of spconv's pools lacks it.
 
     def _set_window(
         self,
@@ -123,7 +131,9 @@ class Window(SparseModule):
             out = x.shadow_copy()
             indices = x.indices.to(x.features.device)
             with placed_like(indices):
-                book, shape = self._invert(out, indices) if self.inverse else self._advance(out, indices)
+                book, shape = (
+                    self._invert(out, indices) if self.inverse else self._advance(out, indices)
+                )
                 if not self.subm:
                     # A copy, since models change indices in place.
                     out.indices, out.spatial_shape = to_torch(book.out_coords).clone(), list(shape)
@@ -154,8 +164,13 @@ class Window(SparseModule):
 
     def _build(self, x: SparseConvTensor, indices: Tensor) -> tuple[sk.Rulebook, Any]:
         window = Sliding(
-            self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding,
-            self.subm, self.transposed,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.output_padding,
+            self.subm,
+            self.transposed,
         )
         try:
             return window.rulebook(indices, x.spatial_shape), None
@@ -164,8 +179,8 @@ class Window(SparseModule):
                 raise
         if not getattr(x, "_is_known_past_edge", False):
             warnings.warn(
-                f"{type(self).__name__}: some indices equal spatial_shape {x.spatial_shape}, so they "
-                "lie one past its edge. They take part, but it should be the largest index plus one",
+                f"{type(self).__name__}: some indices equal spatial_shape {x.spatial_shape}, so "
+                "they lie one past its edge. They take part, but it should be one larger",
                 stacklevel=2,
             )
             vars(x)["_is_known_past_edge"] = True
@@ -184,12 +199,13 @@ class Window(SparseModule):
         expected = to_torch(keyed.book.out_coords)
         if not torch.equal(expected, indices):
             rows = find_sites(indices, expected)
-            if (rows < 0).any():
+            if (rows >= 0).all():
+                x.features = x.features[rows]
+            elif not _is_rescaled(expected, indices):
+                site = expected[rows < 0][0].tolist()
                 raise self._error(
-                    f"indice_key {self.indice_key!r} gave the site {expected[rows < 0][0].tolist()}, "
-                    "which the input no longer has"
+                    f"indice_key {self.indice_key!r} gave the site {site}, which the input lacks"
                 )
-            x.features = x.features[rows]
         return keyed.book.inverse(), keyed.sizes[1]
 
     def _check_agrees(self, x: SparseConvTensor, keyed: Keyed, shape: list[int], rows: int) -> None:

@@ -15,10 +15,9 @@ from skerry.spconv.core import ConvAlgo
 from skerry.spconv.pytorch._epilogue import find_norm, fold
 from skerry.spconv.pytorch._window import Sizes, Window
 from skerry.spconv.pytorch.core import SparseConvTensor
-from skerry.torch._conv import infer_conv, is_inference
 from skerry.torch._bridge import untraced
+from skerry.torch._conv import infer_conv, is_inference
 from skerry.torch._features import Features, can_fuse
-
 
 _ACTIVATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "ReLU": lambda x, _: x.relu(),
@@ -117,7 +116,9 @@ class SparseConvolution(Window):
     ) -> SparseConvTensor:
         self._check_input(input)
         if self.conv1x1 and not (self.inverse and self._has_strided_key(input)):
-            out = input.replace_feature(nn.functional.linear(input.features, self._matrix().T, self.bias))
+            out = input.replace_feature(
+                nn.functional.linear(input.features, self._matrix().T, self.bias)
+            )
         else:
             book, out = self._pair(input)
             x, weight = out.features, self._weight_for(book)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 
 from skerry.spconv.pytorch.core import SparseConvTensor
-from skerry.torch._export import hooks
 from skerry.torch._bridge import untraced
+from skerry.torch._export import hooks
 from skerry.torch._pool import pool_rows
 from skerry.torch._sites import unique_sites
 

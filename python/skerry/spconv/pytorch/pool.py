@@ -5,13 +5,13 @@ from collections.abc import Hashable
 from torch import Tensor
 
 import skerry.torch as skt
-from skerry.spconv.pytorch.modules import SparseModule
-from skerry.torch._export import hooks
-from skerry.torch._bridge import untraced
-from skerry.torch._sites import pool_batches
 from skerry.spconv.core import ConvAlgo
 from skerry.spconv.pytorch._window import Sizes, Window
 from skerry.spconv.pytorch.core import SparseConvTensor
+from skerry.spconv.pytorch.modules import SparseModule
+from skerry.torch._bridge import untraced
+from skerry.torch._export import hooks
+from skerry.torch._sites import pool_batches
 
 
 class _Pool(Window):

@@ -44,7 +44,9 @@ def export(
 
 
 def _is_sparse(value: Any) -> bool:
-    is_spconvs = all(hasattr(value, name) for name in ("replace_feature", "indices", "spatial_shape"))
+    is_spconvs = all(
+        hasattr(value, name) for name in ("replace_feature", "indices", "spatial_shape")
+    )
     return is_spconvs or hasattr(value, "_parts")
 
 

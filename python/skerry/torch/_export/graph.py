@@ -112,7 +112,9 @@ class _NamedSites:
                 raise ValueError("export: cannot record sites that come from a global pool's")
             sources = [self.naming(source) for source in value.derivation[0]]
             self._names[value] = f"sites{len(self._names)}"
-            self.entries.append({"name": self._names[value], "from": sources, **value.derivation[1]})
+            self.entries.append(
+                {"name": self._names[value], "from": sources, **value.derivation[1]}
+            )
         return self._names[value]
 
 

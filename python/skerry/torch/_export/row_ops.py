@@ -157,6 +157,8 @@ def _prelu(graph: Graph, x: Rows, weight: Tensor) -> Rows:
 
 @rule("pow")
 def _power(graph: Graph, x: Any, exponent: Any) -> Rows:
+    if isinstance(exponent, Tensor) and exponent.shape in ((), (1,)):
+        exponent = float(exponent)
     if not isinstance(x, Rows) or not isinstance(exponent, int | float):
         raise UnrecordableError("its exponent is not a number")
     if exponent == 2:
@@ -295,6 +297,18 @@ def _add_product(
     if is_vector and (alpha, beta) == (1, 1):
         return _linear(graph, x, weight, bias)
     return _add(graph, _scaled(graph, _linear(graph, x, weight), alpha), bias, beta)
+
+
+@rule("convolution")
+def _along_channels(graph: Graph, x: Rows, weight: Tensor, bias: Any, *window: Any) -> Rows:
+    """Each site is one item of the batch, so this is a matrix: its rows are the unit vectors'."""
+    inputs = x.columns.numel()
+    units = torch.eye(inputs, dtype=torch.float64).view(inputs, *x.columns.shape[1:])
+    rows = torch.convolution(units, constant(weight).double().cpu(), None, *window)
+    shape = (1, *rows.shape[1:])
+    flat = _linear(graph, Rows(x.step, x.columns.reshape(1, -1)), rows.flatten(1))
+    result = Rows.of(flat.step, shape)
+    return affine(graph, result, shift=_per_channel(result, bias))
 
 
 def _joining(join: Callable[..., Tensor], new_axes: int) -> Rule:

@@ -49,7 +49,9 @@ class SparseRules:
             sources = [self.sites_for(source) for source in lineage.sources]
             if lineage.rule.get("scale") == 0:
                 return self.batches(lineage.count)
-            own = Sites(torch.empty(lineage.count, 0), sources[0].shape, derivation=(sources, lineage.rule))
+            own = Sites(
+                torch.empty(lineage.count, 0), sources[0].shape, derivation=(sources, lineage.rule)
+            )
             self.sets[lineage] = own
         return self.sets[lineage]
 
@@ -119,8 +121,8 @@ class SparseRules:
         columns = Rows.of(source).columns.chunk(groups, 1)
         biases = [None] * groups if bias is None else bias.chunk(groups)
         parts = [
-            add("conv", graph.gather(Rows(source, own)), *vectors)
-            for own, *vectors in zip(columns, weight.chunk(groups, -1), biases, strict=True)
+            add("conv", graph.gather(Rows(source, own)), part, part_bias)
+            for own, part, part_bias in zip(columns, weight.chunk(groups, -1), biases, strict=True)
         ]
         return Rows.of(graph.add("concat", *parts, channels=channels))
 

@@ -1,6 +1,30 @@
 """TorchSparse's layers and functions."""
 
 from skerry.torchsparse.nn import functional, utils
-from skerry.torchsparse.nn.modules import BatchNorm, Conv3d, GlobalAvgPool, GlobalMaxPool, GroupNorm, InstanceNorm, LeakyReLU, ReLU, SiLU, SparseCrop
+from skerry.torchsparse.nn.modules import (
+    BatchNorm,
+    Conv3d,
+    GlobalAvgPool,
+    GlobalMaxPool,
+    GroupNorm,
+    InstanceNorm,
+    LeakyReLU,
+    ReLU,
+    SiLU,
+    SparseCrop,
+)
 
-__all__ = ["BatchNorm", "Conv3d", "GlobalAvgPool", "GlobalMaxPool", "GroupNorm", "InstanceNorm", "LeakyReLU", "ReLU", "SiLU", "SparseCrop", "functional", "utils"]
+__all__ = [
+    "BatchNorm",
+    "Conv3d",
+    "GlobalAvgPool",
+    "GlobalMaxPool",
+    "GroupNorm",
+    "InstanceNorm",
+    "LeakyReLU",
+    "ReLU",
+    "SiLU",
+    "SparseCrop",
+    "functional",
+    "utils",
+]

@@ -39,7 +39,9 @@ class Conv3d(nn.Module):
         options = by_name("Conv3d", names, args, **kwargs)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.kernel_size, self.stride = make_ntuple(kernel_size, 3), make_ntuple(stride, 3)
-        axes = zip(self.kernel_size, self.stride, make_ntuple(options.get("padding", 0), 3), strict=True)
+        axes = zip(
+            self.kernel_size, self.stride, make_ntuple(options.get("padding", 0), 3), strict=True
+        )
         self.padding = tuple(k // 2 if k % 2 == 1 and s == 1 else p for k, s, p in axes)
         self.dilation, self._config = options.get("dilation", 1), options.get("config")
         self.transposed = options.get("transposed", False)
@@ -61,7 +63,7 @@ class Conv3d(nn.Module):
 
     def forward(self, input: SparseTensor) -> SparseTensor:
         window = self.stride, self.padding, self.dilation
-        modes = self._config, self.transposed, self.generative, self.training
+        modes: Any = self._config, self.transposed, self.generative, self.training
         return convolve(input, self.kernel, self.kernel_size, self.bias, *window, *modes)
 
     def extra_repr(self) -> str:

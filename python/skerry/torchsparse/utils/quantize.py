@@ -13,7 +13,7 @@ __all__ = ["sparse_quantize"]
 def sparse_quantize(
     coords: Any, voxel_size: Any = 1, *, return_index: bool = False, return_inverse: bool = False
 ) -> Any:
-    """The int32 cells, ascending; and if asked for, each one's first point and each point's cell."""
+    """The int32 cells, ascending; if asked for, each one's first point and each point's cell."""
     floors = np.floor(np.asarray(coords) / np.asarray(voxel_size, np.float64).reshape(-1))
     if not (np.abs(floors) < 2**31).all():
         raise ValueError("sparse_quantize: the cells must be finite and fit int32")

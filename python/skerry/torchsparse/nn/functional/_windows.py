@@ -76,7 +76,9 @@ class Layer(NamedTuple):
         slack = [2 * p - k + 1 for p, k in zip(self.padding, self.kernel, strict=True)]
         bounds: dict[str, Any] = {"lowest": [0] * 3, "highest": slack, "highest_is_relative": True}
         if out_range is not None:
-            last = [(size - 1) * step for size, step in zip(out_range[1:], self.stride, strict=True)]
+            last = [
+                (size - 1) * step for size, step in zip(out_range[1:], self.stride, strict=True)
+            ]
             bounds = {"lowest": [0] * 3, "highest": last}
         if get_allow_negative_coordinates() and len(sites) > 0:
             lows = sites.shown(sites.coords)[:, 1:].amin(0).tolist()
@@ -89,7 +91,9 @@ class Layer(NamedTuple):
         spread = sites.derive(scale=self.stride, offsets=centred_offsets(self.kernel))
         if out_range is None:
             return spread
-        last = spread.coords.new_tensor([torch.iinfo(torch.int32).max, *(n - 1 for n in out_range[1:])])
+        last = spread.coords.new_tensor(
+            [torch.iinfo(torch.int32).max, *(n - 1 for n in out_range[1:])]
+        )
         return SiteSet(spread.coords.clamp(min=0).minimum(last)).derive()
 
 

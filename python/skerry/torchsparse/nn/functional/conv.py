@@ -27,11 +27,15 @@ class _Undo(NamedTuple):
     stride: Sizes
 
 
-def by_name(op: str, names: tuple[str, ...], args: tuple[Any, ...], **kwargs: Any) -> dict[str, Any]:
+def by_name(
+    op: str, names: tuple[str, ...], args: tuple[Any, ...], **kwargs: Any
+) -> dict[str, Any]:
     """For the arguments whose order depends on the release."""
     named = dict(zip(names, args, strict=False))
     if len(args) > len(names) or set(kwargs) - set(names) or set(kwargs) & set(named):
-        raise TypeError(f"{op}: in this release the last arguments are {names}, got {args} {kwargs}")
+        raise TypeError(
+            f"{op}: in this release the last arguments are {names}, got {args} {kwargs}"
+        )
     return named | kwargs
 
 
@@ -49,7 +53,14 @@ def conv3d(
     Up to 2.0, `dilation` and `transposed` follow. In 2.1 those are `padding`, `dilation`, `config`,
     `transposed`, `generative` and `training`.
     """
-    names: tuple[str, ...] = ("padding", "dilation", "config", "transposed", "generative", "training")
+    names: tuple[str, ...] = (
+        "padding",
+        "dilation",
+        "config",
+        "transposed",
+        "generative",
+        "training",
+    )
     if is_batch_last():
         names = ("dilation", "transposed", "epsilon", "mm_thresh", "kmap_mode")
     options = by_name("conv3d", names, args, **kwargs)
@@ -73,7 +84,9 @@ def convolve(
 ) -> SparseTensor:
     if not isinstance(input, SparseTensor):
         raise TypeError(f"conv3d: input must be a SparseTensor, got {type(input).__name__}")
-    layer = Layer(make_ntuple(kernel_size, 3), make_ntuple(stride, 3), make_ntuple(padding, 3), config)
+    layer = Layer(
+        make_ntuple(kernel_size, 3), make_ntuple(stride, 3), make_ntuple(padding, 3), config
+    )
     if min(layer.kernel + layer.stride) < 1 or math.prod(layer.kernel) > sk.MAX_KERNEL_VOLUME:
         raise ValueError(
             f"conv3d: kernel_size and stride must be positive, with at most {sk.MAX_KERNEL_VOLUME} "
@@ -119,7 +132,8 @@ def _undo(layer: Layer, key: tuple[Sizes, ...], sites: SiteSet, x: SparseTensor)
     if (x.stride, *key) not in x._caches.kmaps:
         raise ValueError(
             "conv3d: a transposed layer undoes an earlier one of the same tensor stride, "
-            f"kernel_size, stride and dilation, one of {list(x._caches.kmaps)}, got {(x.stride, *key)}"
+            f"kernel_size, stride and dilation, one of {list(x._caches.kmaps)}, "
+            f"got {(x.stride, *key)}"
         )
     fine, x.spatial_range, offsets, stride = x._caches.kmaps[(x.stride, *key)]
     x.coords = fine.hand_out(is_batch_last())

@@ -32,7 +32,10 @@ class ConvConfig(dict[str, Any]):
         return ConvConfig(self)
 
 
-_MODES = {"kmap_mode": ("hashmap_on_the_fly", "hashmap"), "downsample_mode": ("spconv", "minkowski")}
+_MODES = {
+    "kmap_mode": ("hashmap_on_the_fly", "hashmap"),
+    "downsample_mode": ("spconv", "minkowski"),
+}
 
 _default = ConvConfig(
     {name: choices[0] for name, choices in _MODES.items()},
