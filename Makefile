@@ -98,9 +98,16 @@ format: package
 	$(VENV)/ruff format .
 	$(VENV)/python scripts/write_api.py >docs/api.md
 
-bench: package configure-release
+# FBGEMM's wheel loads only on the PyTorch that it was built for.
+build/fbgemm/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet fbgemm-gpu-cpu==1.9.0 'torch==2.14.*' numpy
+	@touch $@
+
+bench: package configure-release $(if $(IS_X86),build/fbgemm/installed)
 	cmake --build --preset release --target machine_limits runtime_benchmark word_vectors
-	PYTHONPATH=examples $(VENV)/python benchmarks/cpu.py --data $(DATA) $(ARGS)
+	PYTHONPATH=examples $(VENV)/python benchmarks/cpu.py --data $(DATA) \
+	  $(if $(IS_X86),--fbgemm build/fbgemm/bin/python) $(ARGS)
 	build/release/benchmarks/runtime_benchmark
 
 check-install: dev-packages

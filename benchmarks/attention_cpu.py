@@ -1,4 +1,4 @@
-"""Sparse attention on the CPU, beside PyTorch and PyG."""
+"""Sparse attention on the CPU, beside PyTorch."""
 
 import ctypes
 import functools
@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 import attention_peers as peers
 import skerry as sk
@@ -14,7 +13,6 @@ import skerry.torch as skt
 from attention_peers import HEADS, WIDTH, forward, forward_and_backward
 from bench import Bench
 from harness import Work
-from pyg_peer import TransformerConv
 
 assert_same = functools.partial(torch.testing.assert_close, atol=1e-3, rtol=1e-3)
 
@@ -92,41 +90,10 @@ def long_window(bench: Bench) -> None:
     )
 
 
-def layer(bench: Bench, name: str, graph: sk.Pattern) -> None:
-    edge_index = peers.edges_of(graph)
-    x, grad = torch.randn(2, graph.shape[0], HEADS * WIDTH)
-    x.requires_grad_()
-    ours, theirs = (
-        kind(HEADS * WIDTH, WIDTH, HEADS) for kind in (skt.TransformerConv, TransformerConv)
-    )
-    ours.load_state_dict(theirs.state_dict())
-
-    def step(module: torch.nn.Module) -> Tensor:
-        return torch.autograd.grad(module(x, edge_index), [x, *module.parameters()], grad)[0]
-
-    own, other = functools.partial(step, ours), functools.partial(step, theirs)
-    assert_same(own(), other())
-    # Four linear layers, with three products each, and the attention's seven.
-    flops = 2 * HEADS * WIDTH * (12 * x.numel() + 7 * graph.nnz)
-    bench.race(
-        f"TransformerConv, {name}, with backward", own, {"PyG": other}, flops=flops, rounds=3
-    )
-    share = peak_bytes(own) / peak_bytes(other)
-    bench.remarks.append(f"TransformerConv's peak memory is {share:.0%} of PyG's.")
-
-
 def run(bench: Bench) -> None:
     name, graph = peers.load_graph(bench.data)
     bench.remarks.append(f"The graph is {name}, with {graph.nnz:,} entries.")
     attention(bench, "attention, graph", graph, "torch.sparse", peers.torch_sparse(graph))
-    attention(
-        bench,
-        "attention, graph, with backward",
-        graph,
-        "PyG's way",
-        peers.edge_by_edge(graph),
-        True,
-    )
     window = peers.window(4096)
     attention(bench, "attention, window", window, "torch.sparse", peers.torch_sparse(window))
     if flex := peers.flex_window(*peers.operands(window)[:3]):
@@ -142,5 +109,4 @@ def run(bench: Bench) -> None:
     parts(bench, "graph", graph)
     if matrix := peers.load_matrix(bench.data, "bcsstk13.mtx"):
         parts(bench, "bcsstk13.mtx", matrix)
-    layer(bench, "graph", graph)
     long_window(bench)

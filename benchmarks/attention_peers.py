@@ -1,4 +1,4 @@
-"""The inputs of the attention benchmarks, and the same work done by PyTorch and PyG."""
+"""The inputs of the attention benchmarks, and the same work done by PyTorch."""
 
 import sys
 import warnings
@@ -85,23 +85,6 @@ def torch_sparse(pattern: sk.Pattern, device: str = "cpu") -> Attend:
         return torch.sparse_csr_tensor(offsets, columns, weights, mask.shape) @ v
 
     return lambda q, k, v: torch.stack(list(map(head, q[0], k[0], v[0])))[None]
-
-
-def edge_by_edge(pattern: sk.Pattern) -> Attend:
-    """What PyG's message passing does, with its own softmax and scatter."""
-    from pyg_peer import scatter, softmax  # The GPU benchmark runs without PyG.
-
-    rows, columns = edges_of(pattern)
-    nodes = pattern.shape[0]
-
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
-        scores = (q.index_select(0, rows) * k.index_select(0, columns)).sum(-1) / WIDTH**0.5
-        messages = v.index_select(0, columns) * softmax(scores, rows, num_nodes=nodes)[..., None]
-        out: Tensor = scatter(messages, rows, dim_size=nodes)
-        return out.transpose(0, 1)[None]
-
-    return attend
 
 
 def masked_dense(pattern: sk.Pattern, device: str = "cpu") -> Attend:

@@ -1,6 +1,7 @@
 """Races Skerry against peers and the machine's limits, and keeps the results."""
 
 import ctypes
+import functools
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import TypeVar
 import torch
 
 import skerry as sk
-from harness import Work, in_turn
+from harness import Work, in_turn, ms
 from report import Row
 
 Setting = TypeVar("Setting")
@@ -36,14 +37,35 @@ class Bench:
     data: Path
     rounds: int
     earlier: Path | None = None  # A folder with another release's package.
+    fbgemm: Path | None = None  # A Python that has FBGEMM.
     rows: list[Row] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # What does not fit the table.
 
-    def limit(self, name: str) -> float:
-        """One measurement by machine_limits.cc: "fma_peak" or "read_bandwidth", per second."""
+    def limit(self, name: str, *arguments: object) -> float:
+        """One measurement by a function of machine_limits.cc, per second."""
         function = ctypes.CDLL(str(self.build / "benchmarks/libmachine_limits.so"))[name]
         function.restype = ctypes.c_double
-        return float(function(sk.get_simd_target().encode(), sk.get_num_threads()))
+        return float(function(sk.get_simd_target().encode(), sk.get_num_threads(), *arguments))
+
+    def remark_on_floor(
+        self, work: str, own: Work, table: torch.Tensor, next_ids: Callable[[], torch.Tensor]
+    ) -> None:
+        """`own` beside a bare loop over int32 ids, at the best of its distances of prefetch."""
+        bare: dict[int, list[float]] = {0: [], 8: [], 32: []}
+
+        def gather(ahead: int) -> None:
+            ids = next_ids()
+            given = ctypes.c_void_p(table.data_ptr()), ctypes.c_void_p(ids.data_ptr())
+            rate = self.limit("gather_rows", *given, ctypes.c_int64(len(ids)), ahead)
+            bare[ahead].append(len(ids) / rate)
+
+        loops = {str(ahead): functools.partial(gather, ahead) for ahead in bare}
+        seconds = in_turn({"": own, **loops}, 5 * self.rounds)[""]
+        floor = min(map(statistics.median, bare.values()))
+        self.remarks.append(
+            f"{work} runs at {floor / seconds:.0%} of the bare gather loop: {ms(seconds)} ms "
+            f"against {ms(floor)} ms."
+        )
 
     def race(
         self,

@@ -15,7 +15,17 @@ from bench import Bench, set_threads
 from harness import add_data_option
 from report import draw_chart, print_rows
 
-FAMILIES = ("conv", "network", "minkowski", "attention", "dense", "rows", "scaling")
+FAMILIES = (
+    "conv",
+    "network",
+    "minkowski",
+    "attention",
+    "graphs",
+    "language",
+    "dense",
+    "rows",
+    "scaling",
+)
 
 
 def describe_machine(bench: Bench) -> str:
@@ -39,9 +49,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chart", type=Path, default="build/performance.png")
     parser.add_argument("--earlier", type=Path, help="a folder with an earlier skerry package")
+    parser.add_argument("--fbgemm", type=Path, help="a Python that has fbgemm-gpu-cpu")
     args = parser.parse_args()
     set_threads(args.threads)
-    bench = Bench(args.build.resolve(), args.data, args.rounds, args.earlier)
+    bench = Bench(args.build.resolve(), args.data, args.rounds, args.earlier, args.fbgemm)
     title = describe_machine(bench)
     for family in args.only:
         print(f"Timing {family}", file=sys.stderr)

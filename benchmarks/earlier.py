@@ -33,11 +33,18 @@ def serve(work: Work) -> None:
 class Process:
     """`package` is a folder with another Skerry in it. `work` names a function of `script`."""
 
-    def __init__(self, script: str, work: str, data: Path, package: Path | None = None) -> None:
-        paths = os.pathsep.join(map(str, filter(None, [package, *sys.path])))
+    def __init__(
+        self,
+        script: str,
+        work: str,
+        data: Path,
+        package: Path | None = None,
+        python: Path | None = None,
+    ) -> None:
+        paths = os.pathsep.join(map(str, filter(None, [package, *([] if python else sys.path)])))
         settings = {"PYTHONPATH": paths, "OMP_NUM_THREADS": str(sk.get_num_threads())}
         self._process = subprocess.Popen(
-            [sys.executable, script, work, data],
+            [python or sys.executable, script, work, data],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -1,5 +1,6 @@
-// The machine's FMA peak and read bandwidth. The Python benchmarks load this with ctypes, so that
-// they can measure the limits in turn with the kernels.
+// The machine's FMA peak, read bandwidth and speed of gathering. The Python benchmarks load this
+// with ctypes, so that they can measure the limits in turn with the kernels.
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <numeric>
@@ -39,6 +40,29 @@ double read_floats(const float* data, int64_t count) {
   return 4.0 * steps * kChains * hn::Lanes(d);
 }
 
+/// Adds up rows of 64, and writes nothing. `ahead` is how far it prefetches, if at all.
+void add_rows(const float* table, const int32_t* ids, int64_t count, int ahead) {
+  const hn::ScalableTag<float> d;
+  constexpr int kWidth = 64;
+  constexpr int kLanes = hn::MaxLanes(d);
+  constexpr int kChains = std::min(kWidth / kLanes, 16);
+  hn::Vec<decltype(d)> chains[kChains];
+  for (auto& chain : chains) chain = hn::Zero(d);
+  for (int64_t k = 0; k < count; ++k) {
+    if (ahead > 0 && k + ahead < count) {
+      const float* later = table + int64_t{ids[k + ahead]} * kWidth;
+#pragma GCC unroll 4
+      for (int i = 0; i < kWidth; i += 16) __builtin_prefetch(later + i);
+    }
+    const float* row = table + int64_t{ids[k]} * kWidth;
+#pragma GCC unroll 64
+    for (int v = 0; v < kWidth / kLanes; ++v)
+      chains[v % kChains] = hn::Add(chains[v % kChains], hn::LoadU(d, row + v * kLanes));
+  }
+  for (int i = 1; i < kChains; ++i) chains[0] = hn::Add(chains[0], chains[i]);
+  [[maybe_unused]] volatile float sink = hn::GetLane(hn::SumOfLanes(d, chains[0]));
+}
+
 }  // namespace skerry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -71,6 +95,17 @@ extern "C" SKERRY_API double read_bandwidth(const char* target, int threads) {
   const int64_t share = memory.size() / threads / 16 * 16;
   return total_rate(target, threads, [&](int64_t thread) {
     return SKERRY_SIMD_DISPATCH(read_floats)(memory.data() + thread * share, share);
+  });
+}
+
+/// Reads the listed rows of a [rows, 64] table, and returns the rows per second.
+extern "C" SKERRY_API double gather_rows(const char* target, int threads, const float* table,
+                                         const int32_t* ids, int64_t count, int ahead) {
+  return total_rate(target, threads, [&](int64_t thread) {
+    const int64_t first = count * thread / threads;
+    const int64_t share = count * (thread + 1) / threads - first;
+    SKERRY_SIMD_DISPATCH(add_rows)(table, ids + first, share, ahead);
+    return static_cast<double>(share);
   });
 }
 

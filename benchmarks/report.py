@@ -15,9 +15,9 @@ class Row:
     own: float
     peer_name: str | None
     peer: float | None
-    floor: float | None
-    avx2: float | None
-    one_thread: float
+    floor: float | None = None
+    avx2: float | None = None
+    one_thread: float | None = None
 
     def cells(self) -> list[str]:
         return [
@@ -28,7 +28,7 @@ class Row:
             speedup(self.peer / self.own) if self.peer else "",
             f"{self.floor / self.own:.0%}" if self.floor else "",
             f"{self.avx2:.1f}x" if self.avx2 else "",
-            f"{self.one_thread:.1f}x",
+            f"{self.one_thread:.1f}x" if self.one_thread else "",
         ]
 
 

@@ -4,6 +4,7 @@ import collections
 import itertools
 import os
 import re
+import statistics
 import subprocess
 import tempfile
 import time
@@ -14,11 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+import fbgemm_peer
 import rows_peers as peers
 import skerry as sk
 import skerry.torch as skt
 from bench import Bench
+from earlier import Process
 from harness import Work, in_turn
+from report import Row
 
 HEIGHT, WIDTH, IDS = 1_000_000, 64, 65_536
 BAG = 32
@@ -115,10 +119,30 @@ def embedding_bag(bench: Bench) -> None:
     work = f"bags of {BAG}, with backward and Adagrad"
     traffic = rows_touched() * WIDTH * 4 + 2 * grad.nbytes
     bench.race(work, own, {"PyTorch": peer}, traffic=traffic)
-    if fused := peers.fbgemm_bags(HEIGHT, WIDTH):
-        batches = zipf_batches(HEIGHT)
-        other = {"FBGEMM": lambda: torch.autograd.backward(fused(next(batches), offsets), grad)}
-        bench.race(f"{work}, second peer", own, other, traffic=traffic)
+    weight, narrow = table(HEIGHT).detach(), zipf_batches(HEIGHT)
+    ids = itertools.cycle([next(narrow).int() for _ in range(100)])
+    forward = lambda: sk.embedding_bag(next(ids), weight, offsets[:-1], mode="sum")  # noqa: E731
+    bench.remark_on_floor("`embedding_bag`", forward, weight, lambda: next(ids))
+
+
+def collection(bench: Bench) -> None:
+    if bench.fbgemm is None:
+        return bench.remarks.append("The 26 tables were not timed: give --fbgemm.")
+    tables = skt.EmbeddingBagCollection([(height, WIDTH) for height in fbgemm_peer.HEIGHTS])
+    tables.step_in_backward(skt.RowwiseAdagrad(tables.parameters()))
+    inputs = fbgemm_peer.batches()
+    grad = torch.randn(fbgemm_peer.BATCH, len(fbgemm_peer.HEIGHTS) * WIDTH)
+
+    def own() -> float:
+        time.sleep(0.02)  # Until the peer's threads have stopped spinning.
+        start = time.perf_counter()
+        tables(*next(inputs)).backward(grad)
+        return time.perf_counter() - start
+
+    with Process(fbgemm_peer.__file__, "", bench.data, python=bench.fbgemm) as peer:
+        times = [(own(), peer.run()) for _ in range(3 * bench.rounds)][bench.rounds :]
+    ours, theirs = map(statistics.median, zip(*times, strict=True))
+    bench.rows.append(Row("26 tables, with backward and row-wise Adagrad", ours, "FBGEMM", theirs))
 
 
 def word_vectors(program: Path, text: Path) -> str:
@@ -155,7 +179,7 @@ def word_vectors(program: Path, text: Path) -> str:
 
 def run(bench: Bench) -> None:
     torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
-    for part in (lazy_lamb, dense_lamb, hsigmoid, embedding_bag):
+    for part in (lazy_lamb, dense_lamb, hsigmoid, embedding_bag, collection):
         part(bench)
     text = bench.data / "text/wikitext2_valid.txt"
     bench.remarks.append(

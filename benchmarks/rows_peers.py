@@ -1,7 +1,4 @@
-"""The work of the row benchmarks, as PyTorch and FBGEMM do it."""
-
-import sys
-from collections.abc import Callable
+"""The work of the row benchmarks, as PyTorch does it."""
 
 import torch
 import torch.nn.functional as F
@@ -35,17 +32,3 @@ def hsigmoid_loss(x: Tensor, label: Tensor, classes: int, weight: Tensor, bias: 
         logits[:, :, 0], (codes % 2).to(x.dtype), (codes > 1).to(x.dtype), reduction="none"
     )
     return costs.sum(1, keepdim=True)
-
-
-def fbgemm_bags(height: int, width: int) -> Callable[[Tensor, Tensor], Tensor] | None:
-    """Summed bags whose backward pass takes a step of row-wise Adagrad, if FBGEMM loads."""
-    try:
-        from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
-    except (ImportError, OSError, RuntimeError, AttributeError) as error:
-        print(f"FBGEMM did not load: {error}", file=sys.stderr)
-        return None
-    table = (height, width, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU)
-    layer: Callable[[Tensor, Tensor], Tensor] = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
-        [table], optimizer=fbgemm.OptimType.EXACT_ROWWISE_ADAGRAD
-    )
-    return layer

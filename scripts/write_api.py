@@ -14,6 +14,7 @@ MODULES = (
     "skerry.onnx",
     "skerry.torch",
     "skerry.torch.distributed",
+    "skerry.transformers",
 )
 
 INTRODUCTION = """\

@@ -40,6 +40,9 @@ struct EmbeddingBagOptions {
 };
 
 /// [bags, width]. An empty bag gives zeros.
+///
+/// A uint8 `weight` has 8-bit rows, and gives float32. Each row is its codes, a float32 scale and a
+/// float32 offset, and stands for code × scale + offset.
 SKERRY_API Tensor embedding_bag(const Context& context, const Tensor& ids, const Tensor& weight,
                                 const EmbeddingBagOptions& options = {});
 

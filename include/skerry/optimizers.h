@@ -42,6 +42,9 @@ struct MixedPrecision {
   std::optional<Tensor> master = {};       ///< float32 weights, of which a half `p` is a copy.
   std::optional<Tensor> skip_update = {};  ///< Unless it is zero, the step changes nothing.
   std::optional<Tensor> grad_scale = {};   ///< The gradient is divided by it.
+
+  /// Where `p` is no longer the rounded `master`, it was written from outside, and is believed.
+  bool master_follows = false;
 };
 
 struct LambState {

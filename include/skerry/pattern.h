@@ -47,6 +47,11 @@ class SKERRY_API Pattern {
   static Pattern from_edges(const Context& context, const Tensor& rows, const Tensor& columns,
                             const Dims& shape);
 
+  /// Row i has the columns from starts[i] up to, but not including, ends[i]. Like a window, it
+  /// takes no memory for each entry.
+  static Pattern from_ranges(const Context& context, const Tensor& starts, const Tensor& ends,
+                             int64_t columns);
+
   /// `mask` is [..., rows, columns]: bool, or numbers that are all 0 or 1.
   static Pattern from_dense(const Context& context, const Tensor& mask);
 

@@ -1,4 +1,5 @@
-// Fused sparse attention and its three parts.
+// Fused sparse attention and its parts.
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
 #include <random>
@@ -133,26 +134,59 @@ Tensor call_softmax_backward(const ArrayLike& grad_output, const ArrayLike& outp
       [&](const Context& context) { return sparse_softmax_backward(context, dy, y, pattern); });
 }
 
-Tensor call_spmm(const ArrayLike& values, const Pattern& pattern, const ArrayLike& b) {
+Tensor call_spmm(const ArrayLike& values, const Pattern& pattern, const ArrayLike& b,
+                 std::string_view reduce) {
   Call call("spmm");
+  const Pooling pooling = call.pooling("reduce", reduce);
   const Tensor weights = call.array("values", values);
   const Tensor dense = call.array("b", b);
-  return call.run([&](const Context& context) { return spmm(context, weights, pattern, dense); });
+  return call.run(
+      [&](const Context& context) { return spmm(context, weights, pattern, dense, pooling); });
 }
 
 auto call_spmm_backward(const ArrayLike& grad_output, const ArrayLike& values,
-                        const Pattern& pattern, const ArrayLike& b, bool need_values, bool need_b) {
+                        const Pattern& pattern, const ArrayLike& b, bool need_values, bool need_b,
+                        std::string_view reduce) {
   Call call("spmm_backward");
+  const Pooling pooling = call.pooling("reduce", reduce);
   const Tensor weights = call.array("values", values);
   const Tensor dense = call.array("b", b);
   const Tensor dy = call.array("grad_output", grad_output);
   const SpmmGradients grads = call.run([&](const Context& context) {
-    return spmm_backward(context, dy, weights, pattern, dense, {need_values, need_b});
+    return spmm_backward(context, dy, weights, pattern, dense, {need_values, need_b, pooling});
   });
   return std::tuple(grads.values, grads.b);
 }
 
+Tensor call_additive(const ArrayLike& a, const ArrayLike& b, const ArrayLike& weight,
+                     const Pattern& pattern, double slope) {
+  Call call("additive_scores");
+  const std::array in{call.array("a", a), call.array("b", b), call.array("weight", weight)};
+  return call.run([&](const Context& context) {
+    return additive_scores(context, in[0], in[1], in[2], pattern, slope);
+  });
+}
+
+auto call_additive_backward(const ArrayLike& grad_output, const ArrayLike& a, const ArrayLike& b,
+                            const ArrayLike& weight, const Pattern& pattern, double slope) {
+  Call call("additive_scores_backward");
+  const std::array in{call.array("a", a), call.array("b", b), call.array("weight", weight)};
+  const Tensor dy = call.array("grad_output", grad_output);
+  const AdditiveScoresGradients grads = call.run([&](const Context& context) {
+    return additive_scores_backward(context, dy, in[0], in[1], in[2], pattern, slope);
+  });
+  return std::tuple(grads.a, grads.b, grads.weight);
+}
+
 void bind_parts(nb::module_& module) {
+  module.def(
+      "additive_scores", call_additive, "a"_a, "b"_a, "weight"_a, "pattern"_a,
+      "negative_slope"_a = 0.2,
+      "weight @ leaky_relu(a[i] + b[j]) for each entry (i, j): the scores of GATv2. `weight` "
+      "is [..., d], and the rest is as in `sddmm`.");
+  module.def("additive_scores_backward", call_additive_backward, "grad_output"_a, "a"_a, "b"_a,
+             "weight"_a, "pattern"_a, "negative_slope"_a = 0.2,
+             "The gradients of `a`, `b` and `weight`.");
   module.def("sddmm", call_sddmm, "a"_a, "b"_a, "pattern"_a,
              "a[i] @ b[j] for each entry (i, j), as [..., nnz]. `a` is [..., M, d] and `b` is "
              "[..., N, d].");
@@ -164,12 +198,14 @@ void bind_parts(nb::module_& module) {
              "zeros.");
   module.def("sparse_softmax_backward", call_softmax_backward, "grad_output"_a, "output"_a,
              "pattern"_a, "The gradient of the values. `output` is the forward result.");
-  module.def("spmm", call_spmm, "values"_a, "pattern"_a, "b"_a,
-             "Row i sums value * b[j] over the entries (i, j). `values` is [..., nnz] and `b` is "
-             "[..., N, d].");
-  module.def("spmm_backward", call_spmm_backward, "grad_output"_a, "values"_a, "pattern"_a, "b"_a,
-             nb::kw_only(), "need_values"_a = true, "need_b"_a = true,
-             "The gradients of `values` and `b`, with None for one not needed.");
+  module.def("spmm", call_spmm, "values"_a, "pattern"_a, "b"_a, "reduce"_a = "sum",
+             "Row i is the 'sum', 'mean' or 'max' of value * b[j] over the entries (i, j), or 0 "
+             "without any. `values` is [..., nnz] and `b` is [..., N, d].");
+  module.def(
+      "spmm_backward", call_spmm_backward, "grad_output"_a, "values"_a, "pattern"_a, "b"_a,
+      nb::kw_only(), "need_values"_a = true, "need_b"_a = true, "reduce"_a = "sum",
+      "The gradients of `values` and `b`, with None for one not needed. Entries that tie for "
+      "a maximum share it evenly.");
 }
 
 }  // namespace

@@ -67,8 +67,21 @@ std::optional<Tensor> Call::indices(std::string_view name, const MaybeArray& obj
 
 std::optional<Tensor> Call::out(const MaybeArray& object, std::string_view name) const {
   if (!object) return std::nullopt;
-  return naming(op_, name, "an array with __dlpack__",
-                [&] { return view_of_object(op_, name, *object); });
+  if (nb::isinstance<Tensor>(*object)) return nb::cast<Tensor>(*object);
+  if (is_negated(*object)) fail(op_, "{} is a negated view, which cannot be written", name);
+  Tensor tensor = naming(op_, name, "an array with __dlpack__",
+                         [&] { return import_dlpack(op_, name, *object); });
+  if (is_pytorchs(*object)) {
+    nb::module_::import_("torch.autograd.graph").attr("increment_version")(*object);
+  }
+  return tensor;
+}
+
+Pooling Call::pooling(std::string_view name, std::string_view word) const {
+  if (word == "sum") return Pooling::kSum;
+  if (word == "mean") return Pooling::kMean;
+  if (word == "max") return Pooling::kMax;
+  fail(op_, "{} must be 'sum', 'mean' or 'max', got '{}'", name, word);
 }
 
 Dims Call::integers(std::string_view name, nb::handle object) const {

@@ -11,6 +11,7 @@
 #include "bindings/bindings.h"
 #include "bindings/current.h"
 #include "skerry/dims.h"
+#include "skerry/sparse_pool.h"
 #include "skerry/tensor.h"
 
 namespace skerry::python {
@@ -55,8 +56,11 @@ class Call {
   /// An empty list has no dtype of its own, and NumPy would take it for floats.
   std::optional<Tensor> indices(std::string_view name, const MaybeArray& object);
 
-  /// Never a copy, which the caller would not see.
+  /// Never a copy, which the caller would not see. PyTorch is told that its tensor changes.
   std::optional<Tensor> out(const MaybeArray& object, std::string_view name = "out") const;
+
+  /// "sum", "mean" or "max".
+  Pooling pooling(std::string_view name, std::string_view word) const;
 
   /// One integer, or a sequence of them.
   Dims integers(std::string_view name, nb::handle object) const;

@@ -167,7 +167,14 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * itemsize(dtype)), 1};
 }
 
+bool is_pytorchs(nb::handle object) { return nb::hasattr(object, "resolve_neg"); }
+
+bool is_negated(nb::handle object) {
+  return is_pytorchs(object) && nb::cast<bool>(object.attr("is_neg")());
+}
+
 Tensor import_dlpack(std::string_view op, std::string_view name, nb::handle object) {
+  if (is_negated(object)) return import_dlpack(op, name, object.attr("resolve_neg")());
   const nb::tuple place(object.attr("__dlpack_device__")());
   // Through int(), because some producers give the type as an enumeration.
   Device& device =

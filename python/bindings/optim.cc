@@ -16,12 +16,14 @@ using namespace nb::literals;
 
 bool is_sparse(nb::handle gradient) { return nb::isinstance<SelectedRows>(gradient); }
 
-/// Views, never copies, since clipping writes to them. The first decides the device.
+/// The first decides the device.
 struct GradientList {
-  GradientList(std::string_view op, const std::vector<GradientLike>& given) {
+  GradientList(std::string_view op, const std::vector<GradientLike>& given, bool is_written) {
     for (const GradientLike& object : given) {
       if (is_sparse(object)) {
         gradients.emplace_back(nb::cast<SelectedRows>(object));
+      } else if (!is_written) {
+        gradients.emplace_back(Call(op).array("each of gradients", nb::handle(object)));
       } else {
         const auto view = Call(op).out(nb::borrow<ArrayLike>(object), "each of gradients");
         gradients.emplace_back(view.value_or(Tensor()));
@@ -41,7 +43,7 @@ void bind_clipping(nb::module_& module) {
   module.def(
       "total_norm",
       [](const std::vector<GradientLike>& gradients, double ord) {
-        const GradientList list("total_norm", gradients);
+        const GradientList list("total_norm", gradients, false);
         return run_on(list.device(),
                       [&](const Context& on) { return total_norm(on, list.gradients, ord); });
       },
@@ -51,7 +53,7 @@ void bind_clipping(nb::module_& module) {
       "clip_grad_norm",
       [](const std::vector<GradientLike>& gradients, double max_norm, double ord,
          const MaybeArray& norm) {
-        const GradientList list("clip_grad_norm", gradients);
+        const GradientList list("clip_grad_norm", gradients, true);
         const std::optional<Tensor> known = Call("clip_grad_norm").array("norm", norm);
         return run_on(list.device(), [&](const Context& context) {
           return clip_grad_norm(context, list.gradients, max_norm, ord, known);
@@ -67,14 +69,14 @@ It returns the norm, which is their `total_norm` unless it is given. No two may 
 struct StepCall {
   StepCall(std::string_view name, const ArrayLike& given_p, const GradientLike& given_g,
            const Numbers& given_lr, const MaybeArray& master, const MaybeArray& skip_update,
-           const MaybeArray& grad_scale)
+           const MaybeArray& grad_scale, bool master_follows)
       : op(name), call(name), p(in_place("p", given_p)) {
     g = is_sparse(given_g) ? Gradient(nb::cast<SelectedRows>(given_g)) : call.array("g", given_g);
     const std::vector<double> rates = call.numbers("lr", given_lr);
     if (rates.size() != 1) fail(op, "lr must be one number, got {}", rates.size());
     lr = rates[0];
     mixed = {call.out(master, "master"), flag("skip_update", skip_update),
-             flag("grad_scale", grad_scale)};
+             flag("grad_scale", grad_scale), master_follows};
   }
 
   Tensor in_place(std::string_view name, const ArrayLike& object) const {
@@ -113,8 +115,8 @@ auto call_lamb(const ArrayLike& p, const GradientLike& g, const Numbers& lr, con
                const ArrayLike& v, const ArrayLike& b1pow, const ArrayLike& b2pow,
                const MaybeArray& master, const MaybeArray& skip_update, double wd, double b1,
                double b2, double eps, bool always_adapt, std::optional<bool> multi_precision,
-               bool lazy, const MaybeArray& grad_scale) {
-  const StepCall step("lamb_step", p, g, lr, master, skip_update, grad_scale);
+               bool lazy, const MaybeArray& grad_scale, bool master_follows) {
+  const StepCall step("lamb_step", p, g, lr, master, skip_update, grad_scale, master_follows);
   if (multi_precision && *multi_precision != master.has_value()) {
     fail(step.op, "multi_precision is {}, but master is {}", *multi_precision,
          master ? "given" : "None");
@@ -131,8 +133,8 @@ template <bool kApplies>
 auto call_adam(const ArrayLike& p, const GradientLike& g, const Numbers& lr, const ArrayLike& m,
                const ArrayLike& v, const ArrayLike& count, const MaybeArray& master,
                const MaybeArray& skip_update, double wd, double b1, double b2, double eps,
-               bool decoupled, bool lazy, const MaybeArray& grad_scale) {
-  const StepCall step("adam_step", p, g, lr, master, skip_update, grad_scale);
+               bool decoupled, bool lazy, const MaybeArray& grad_scale, bool master_follows) {
+  const StepCall step("adam_step", p, g, lr, master, skip_update, grad_scale, master_follows);
   const AdamState state{step.in_place("m", m), step.in_place("v", v), step.in_place("step", count)};
   return step.run<kApplies>([&](const Context& context) {
     return prepare_adam_step(context, step.p, step.g, state,
@@ -143,8 +145,8 @@ auto call_adam(const ArrayLike& p, const GradientLike& g, const Numbers& lr, con
 template <bool kApplies>
 auto call_sgd(const ArrayLike& p, const GradientLike& g, const Numbers& lr, const MaybeArray& m,
               const MaybeArray& master, const MaybeArray& skip_update, double wd, double momentum,
-              bool nesterov, bool lazy, const MaybeArray& grad_scale) {
-  const StepCall step("sgd_step", p, g, lr, master, skip_update, grad_scale);
+              bool nesterov, bool lazy, const MaybeArray& grad_scale, bool master_follows) {
+  const StepCall step("sgd_step", p, g, lr, master, skip_update, grad_scale, master_follows);
   const std::optional<Tensor> velocity = step.call.out(m, "m");
   return step.run<kApplies>([&](const Context& context) {
     return prepare_sgd_step(context, step.p, step.g, velocity,
@@ -156,8 +158,9 @@ template <bool kApplies>
 auto call_rowwise_adagrad(const ArrayLike& p, const GradientLike& g, const Numbers& lr,
                           const ArrayLike& sums, const MaybeArray& master,
                           const MaybeArray& skip_update, double wd, double eps,
-                          const MaybeArray& grad_scale) {
-  const StepCall step("rowwise_adagrad_step", p, g, lr, master, skip_update, grad_scale);
+                          const MaybeArray& grad_scale, bool master_follows) {
+  const StepCall step("rowwise_adagrad_step", p, g, lr, master, skip_update, grad_scale,
+                      master_follows);
   const Tensor row_sums = step.in_place("sums", sums);
   return step.run<kApplies>([&](const Context& context) {
     return prepare_rowwise_adagrad_step(context, step.p, step.g, row_sums, {step.lr, wd, eps},
@@ -166,14 +169,15 @@ auto call_rowwise_adagrad(const ArrayLike& p, const GradientLike& g, const Numbe
 }
 
 /// Binds `name` and `prepare_name`, whose arguments start with p, g and lr, and end with
-/// grad_scale.
+/// grad_scale and master_follows.
 template <class Apply, class Prepare, class... Arguments>
 void bind_step(nb::module_& module, const std::string& name, Apply apply, Prepare prepare,
                const char* doc, const Arguments&... arguments) {
   module.def(name.c_str(), apply, "p"_a, "g"_a, "lr"_a, arguments..., "grad_scale"_a = nb::none(),
-             doc);
+             nb::kw_only(), "master_follows"_a = false, doc);
   module.def(("prepare_" + name).c_str(), prepare, "p"_a, "g"_a, "lr"_a, arguments...,
-             "grad_scale"_a = nb::none(), "The same step as a `PendingStep`.");
+             "grad_scale"_a = nb::none(), nb::kw_only(), "master_follows"_a = false,
+             "The same step as a `PendingStep`.");
 }
 
 }  // namespace
@@ -198,7 +202,8 @@ void bind_optim(nb::module_& module) {
 
 `m` and `v` start at 0, and the one-element `b1pow` and `b2pow` at `b1` and `b2`. A lazy step
 touches only the listed rows, each with its own trust ratio. For a half `p`, the state and `master`
-are float32. A true `skip_update` changes nothing, and `g` is divided by `grad_scale`.)",
+are float32; with `master_follows`, outside writes to `p` reach it. A true `skip_update` changes
+nothing, and `g` is divided by `grad_scale`.)",
             "m"_a, "v"_a, "b1pow"_a, "b2pow"_a, master, skip_update, "wd"_a = lamb.wd,
             "b1"_a = lamb.b1, "b2"_a = lamb.b2, "eps"_a = lamb.eps, "always_adapt"_a = false,
             "multi_precision"_a = nb::none(), "lazy"_a = lamb.lazy);

@@ -66,6 +66,14 @@ Pattern from_blocks(const ArrayLike& layout, const Integers& block_size,
   });
 }
 
+Pattern from_ranges(const ArrayLike& starts, const ArrayLike& ends, int64_t columns) {
+  Call call("Pattern.from_ranges");
+  const Tensor firsts = call.indices("starts", starts).value_or(Tensor());
+  const Tensor stops = call.indices("ends", ends).value_or(Tensor());
+  return call.run(
+      [&](const Context& on) { return Pattern::from_ranges(on, firsts, stops, columns); });
+}
+
 Pattern from_window(int64_t n, int64_t left, int64_t right, const Integers& global_tokens) {
   const Dims tokens = Call("Pattern.sliding_window").integers("global_tokens", global_tokens);
   const ReleaseGil release;
@@ -151,6 +159,8 @@ each batch and head. Build once, and share among layers, threads and devices.)")
           },
           "rows"_a, "columns"_a, "shape"_a,
           "Query rows[e] attends to key columns[e]. Both are [..., nnz], int32 or int64.")
+      .def_static("from_ranges", from_ranges, "starts"_a, "ends"_a, "columns"_a,
+                  "Row i has the columns in range(starts[i], ends[i]), out of `columns`.")
       .def_static("from_dense", from_dense, "mask"_a,
                   "`mask` is [..., rows, columns]: bool, or numbers that are all 0 or 1.")
       .def_static("from_scipy", from_scipy, "matrix"_a,

@@ -48,19 +48,12 @@ void bind_over_pairs(nb::module_& module, const char* op, const char* rows_name,
       nb::arg(rows_name), "book"_a, doc);
 }
 
-Pooling parse_pooling(std::string_view op, std::string_view name) {
-  if (name == "sum") return Pooling::kSum;
-  if (name == "mean") return Pooling::kMean;
-  if (name == "max") return Pooling::kMax;
-  fail(op, "pooling must be 'sum', 'mean' or 'max', got '{}'", name);
-}
-
 Tensor call_pool_rows(const ArrayLike& features, const ArrayLike& groups, int64_t count,
                       std::string_view pooling) {
   Call call("pool_rows");
   const Tensor x = call.array("features", features);
   const Tensor own = call.indices("groups", groups).value();
-  const Pooling mode = parse_pooling("pool_rows", pooling);
+  const Pooling mode = call.pooling("pooling", pooling);
   return call.run([&](const Context& context) { return pool_rows(context, x, own, count, mode); });
 }
 
@@ -70,7 +63,7 @@ Tensor call_pool_rows_backward(const ArrayLike& grad_output, const ArrayLike& fe
   const Tensor x = call.array("features", features);
   const Tensor dy = call.array("grad_output", grad_output);
   const Tensor own = call.indices("groups", groups).value();
-  const Pooling mode = parse_pooling("pool_rows_backward", pooling);
+  const Pooling mode = call.pooling("pooling", pooling);
   return call.run(
       [&](const Context& context) { return pool_rows_backward(context, dy, x, own, mode); });
 }

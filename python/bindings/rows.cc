@@ -163,7 +163,8 @@ void bind_embedding_bag(nb::module_& module) {
       R"(The sum or the mean of the rows of `weight` in each bag. An empty bag gives zeros.
 
 The bags start at `offsets` in ids of one axis, or else are the rows of ids of two. The padding id is
-left out, and not counted.)");
+left out, and not counted. A uint8 `weight` has 8-bit rows, and gives float32: each row is its codes,
+a float32 scale and a float32 offset.)");
   module.def(
       "embedding_bag_backward",
       [](const ArrayLike& grad_output, const ArrayLike& ids, int64_t height,

@@ -1,5 +1,7 @@
 """The attention ops of skerry.torch: gradients, autocast, compiling and checkpointing."""
 
+import functools
+
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -112,6 +114,9 @@ def test_the_registered_ops_pass_opcheck(device):
         (ops.sparse_softmax, (values, handle)),
         (ops.sparse_softmax_backward, (z, z, handle)),
         (ops.spmm, (values, b, pattern_handle("test", EDGES, 1))),
+        (ops.spmm, (values, b, pattern_handle("test", EDGES, 1), "max")),
+        (ops.additive_scores, (a, b, a[..., 0, :].detach(), handle, 0.2)),
+        (ops.additive_scores_backward, (z, x, y, x[..., 0, :], handle, [True, False, True], 0.2)),
         (ops.spmm_backward, (x, z, y, handle, [True, True])),
     ]:
         torch.library.opcheck(op, arguments)
@@ -180,3 +185,37 @@ def test_a_wrong_type_is_named():
         skt.sparse_attention(x, x, x, x)
     with pytest.raises(TypeError, match=r"key_mask must be a torch\.Tensor, got list"):
         skt.sparse_attention(x, x, x, EDGES, key_mask=[1])
+
+
+def looped_edges():
+    return sk.Pattern.from_edges([0, 0, 2, 2, 2, 3], [1, 4, 0, 1, 3, 3], (4, 5))
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [
+        (lambda p, values, b: skt.spmm(values, p, b), [(2, 6), (2, 5, 3)]),
+        (lambda p, values, b: skt.spmm(values, p, b, "mean"), [(2, 6), (2, 5, 3)]),
+        (lambda p, values, b: skt.spmm(values, p, b, "max"), [(2, 6), (2, 5, 3)]),
+        (lambda p, a, b: skt.sddmm(a, b, p), [(4, 3), (5, 3)]),
+        (lambda p, values: skt.sparse_softmax(values, p), [(2, 6)]),
+        (lambda p, *given: skt.additive_scores(*given, p, 0.3), [(2, 4, 3), (2, 5, 3), (2, 3)]),
+        (
+            lambda p, q, k, bias: skt.sparse_attention(
+                q, k, k, p, bias=bias, key_mask=torch.arange(5) != 3, dropout=0.4, seed=1
+            ),
+            [(1, 2, 4, 2), (1, 1, 5, 2), (6,)],
+        ),
+    ],
+)
+def test_first_and_second_derivatives_and_tangents(op, shapes):
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    call = functools.partial(op, looped_edges())
+    assert torch.autograd.gradcheck(call, inputs, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
+    grads = [
+        torch.autograd.grad(call(*inputs).sin().sum(), inputs, create_graph=keeps)
+        for keeps in (False, True)
+    ]
+    torch.testing.assert_close(*grads)

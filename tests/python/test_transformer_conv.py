@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import graph_transformer
 import skerry as sk
 import skerry.torch as skt
-from skerry.torch import _transformer_conv
+from skerry.torch._graphs import graph
 
 pyg = pytest.importorskip("pyg_peer")
 
@@ -88,7 +88,7 @@ def test_every_form_of_the_edges_gives_the_same():
 
 def test_a_kept_pattern_follows_its_edges_and_ends_with_them():
     gc.collect()
-    before = len(_transformer_conv._patterns)
+    before = len(graph._by_tensor)
     edge_index, (own, peer), x = random_edges(), twins(5, 4), leaf(10, 5)
     own(x[:9], edge_index)
     torch.testing.assert_close(own(x, edge_index), peer(x, edge_index))
@@ -96,7 +96,7 @@ def test_a_kept_pattern_follows_its_edges_and_ends_with_them():
     torch.testing.assert_close(own(x, edge_index), peer(x, edge_index))
     del edge_index
     gc.collect()
-    assert len(_transformer_conv._patterns) == before
+    assert len(graph._by_tensor) == before
 
 
 def test_lazy_sizes_come_from_the_input_or_a_checkpoint():
@@ -163,7 +163,7 @@ def test_an_edge_index_works_compiled_and_in_inference_mode():
 def test_a_bad_argument_is_named():
     layer, x, edges = skt.TransformerConv(5, 4), torch.randn(9, 5), random_edges()
     for error, message, call in [
-        (ValueError, "aggr must be .* got 'max'", lambda: skt.TransformerConv(5, 4, aggr="max")),
+        (ValueError, "flow must be .* got 'up'", lambda: skt.TransformerConv(5, 4, flow="up")),
         (ValueError, r"edge_index must be \[2, edges\]", lambda: layer(x, edges.T)),
         (IndexError, "below 4", lambda: layer(x[:4], edges)),
         (ValueError, "x must be", lambda: layer(x[None], edges)),

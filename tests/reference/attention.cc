@@ -39,6 +39,63 @@ Values spmm(const EdgeLists& edges, const Values& values, const Values& b, int64
   return out;
 }
 
+Product spmm_mean(const EdgeLists& edges, const Values& values, const Values& b, const Values& grad,
+                  int64_t width) {
+  Values lengths(edges.slices * edges.num_rows);
+  for (int64_t e = 0; e < edges.size(); ++e) ++lengths[edges.stacked_row(e)];
+  const auto averaged = [&](Values numbers) {
+    for (int64_t e = 0; e < edges.size(); ++e) numbers[e] /= lengths[edges.stacked_row(e)];
+    return numbers;
+  };
+  return {spmm(edges, averaged(values), b, width), averaged(sddmm(edges, grad, b, width)),
+          spmm(edges.transposed(), averaged(values), grad, width)};
+}
+
+Product spmm_max(const EdgeLists& edges, const Values& values, const Values& b, const Values& grad,
+                 int64_t width) {
+  Product out{Values(grad.size()), Values(values.size()), Values(b.size())};
+  Values ties(grad.size());
+  const auto for_each_term = [&](auto use) {
+    for (int64_t e = 0; e < edges.size(); ++e) {
+      const int64_t column = edges.slice_of(e) * edges.num_columns + edges.columns[e];
+      for (int64_t c = 0; c < width; ++c)
+        use(e, edges.stacked_row(e) * width + c, column * width + c);
+    }
+  };
+  for_each_term([&](int64_t e, int64_t i, int64_t j) {
+    const double term = values[e] * b[j];
+    if (ties[i] == 0 || term > out.result[i]) {
+      out.result[i] = term;
+      ties[i] = 0;
+    }
+    ties[i] += term == out.result[i] ? 1 : 0;
+  });
+  for_each_term([&](int64_t e, int64_t i, int64_t j) {
+    if (values[e] * b[j] != out.result[i]) return;
+    out.left[e] += grad[i] / ties[i] * b[j];
+    out.right[j] += grad[i] / ties[i] * values[e];
+  });
+  return out;
+}
+
+Product additive_scores(const EdgeLists& edges, const Values& a, const Values& b,
+                        const Values& weight, const Values& grad, int64_t width, double slope) {
+  Product out{Values(grad.size()), Values(a.size()), Values(b.size()), Values(weight.size())};
+  for (int64_t e = 0; e < edges.size(); ++e) {
+    for (int64_t c = 0; c < width; ++c) {
+      const int64_t i = edges.stacked_row(e) * width + c;
+      const int64_t j = (edges.slice_of(e) * edges.num_columns + edges.columns[e]) * width + c;
+      const int64_t w = edges.slice_of(e) * width + c;
+      const double gate = a[i] + b[j] > 0 ? 1 : slope;
+      out.result[e] += weight[w] * gate * (a[i] + b[j]);
+      out.left[i] += grad[e] * weight[w] * gate;
+      out.right[j] += grad[e] * weight[w] * gate;
+      out.weight[w] += grad[e] * gate * (a[i] + b[j]);
+    }
+  }
+  return out;
+}
+
 Values softmax(const EdgeLists& edges, const Values& values) {
   Values greatest(edges.slices * edges.num_rows, kRemoved);
   Values sums(greatest.size());

@@ -31,6 +31,19 @@ Values spmm(const EdgeLists& edges, const Values& values, const Values& b, int64
 Values softmax(const EdgeLists& edges, const Values& values);
 Values softmax_backward(const EdgeLists& edges, const Values& grad, const Values& output);
 
+/// A result, and the gradients of its operands for a given one of its own.
+struct Product {
+  Values result, left, right;
+  Values weight = {};
+};
+
+Product spmm_mean(const EdgeLists& edges, const Values& values, const Values& b, const Values& grad,
+                  int64_t width);
+Product spmm_max(const EdgeLists& edges, const Values& values, const Values& b, const Values& grad,
+                 int64_t width);
+Product additive_scores(const EdgeLists& edges, const Values& a, const Values& b,
+                        const Values& weight, const Values& grad, int64_t width, double slope);
+
 /// Per-entry arrays are [slices, nnz, ...], and may be empty.
 struct Attention {
   EdgeLists edges;

@@ -7,30 +7,39 @@ current stream and take their memory from its allocator.
 from skerry.torch._attention import sparse_attention
 from skerry.torch._batch_norm import batch_norm
 from skerry.torch._clip import clip_grad_norm_
+from skerry.torch._collection import EmbeddingBagCollection
 from skerry.torch._conv import sparse_conv
 from skerry.torch._dense import dense_to_sparse, sparse_to_dense
 from skerry.torch._embedding import Embedding, EmbeddingBag
 from skerry.torch._export.call import export
+from skerry.torch._graphs.convolutions import GCNConv, SAGEConv
+from skerry.torch._graphs.gat import GATConv, GATv2Conv
+from skerry.torch._graphs.transformer import TransformerConv
 from skerry.torch._hsigmoid import hsigmoid_loss
 from skerry.torch._hsigmoid_module import HSigmoidLoss
 from skerry.torch._network import Network, SparseOutput, export_onnx
 from skerry.torch._optimizers import SGD, Adam, Lamb, RowwiseAdagrad
-from skerry.torch._pattern_ops import sddmm, sparse_softmax, spmm
+from skerry.torch._pattern_ops import additive_scores, sddmm, sparse_softmax, spmm
 from skerry.torch._pool import pool_rows, sparse_avg_pool, sparse_max_pool, sparse_sum_pool
 from skerry.torch._rows import to_selected_rows, to_sparse_coo
-from skerry.torch._transformer_conv import TransformerConv
 
 __all__ = [
     "SGD",
     "Adam",
     "Embedding",
     "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "GATConv",
+    "GATv2Conv",
+    "GCNConv",
     "HSigmoidLoss",
     "Lamb",
     "Network",
     "RowwiseAdagrad",
+    "SAGEConv",
     "SparseOutput",
     "TransformerConv",
+    "additive_scores",
     "batch_norm",
     "clip_grad_norm_",
     "dense_to_sparse",

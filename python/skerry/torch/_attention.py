@@ -6,9 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 import skerry as sk
-from skerry.torch._bridge import autocast, check_tensors, placed_like, plain, to_torch
+from skerry.torch import _composed
+from skerry.torch._bridge import (
+    autocast,
+    check_tensors,
+    is_transformed,
+    placed_like,
+    plain,
+    to_torch,
+)
 from skerry.torch._handle import plan_of, size_of
 from skerry.torch._pattern_ops import pattern_handle
 
@@ -38,7 +47,12 @@ def sparse_attention(
     draws one from PyTorch's CPU generator. Autocast treats this as a matrix product, but leaves a
     float32 bias as it is.
     """
-    extras = zip(_EXTRAS, (bias, edge_keys, edge_values, key_mask, attn_mask), strict=True)
+    tensors = q, k, v, bias, edge_keys, edge_values, key_mask, attn_mask
+    if is_transformed(*tensors):
+        kept = _kept(q, pattern, _seed_tensor(seed), dropout) if dropout else None
+        output, weights = _composed.attention(tensors, pattern, scale, kept)
+        return (output, weights) if return_weights else output
+    extras = zip(_EXTRAS, tensors[3:], strict=True)
     check_tensors("sparse_attention", q=q, k=k, v=v, **{n: x for n, x in extras if x is not None})
     output, weights, _ = _attend(
         autocast(q),
@@ -63,6 +77,24 @@ def _seed_tensor(seed: int | None) -> Tensor:
     if seed is None:
         return torch.randint(2**62, (), device="cpu")
     return torch.tensor((operator.index(seed) + 2**63) % 2**64 - 2**63, device="cpu")
+
+
+def _kept(q: Tensor, pattern: sk.Pattern, seed: Tensor, dropout: float) -> Tensor:
+    """The kernel's own factor for each weight. Only a kept entry's vector has a gradient."""
+    with temporarily_clear_interpreter_stack(), placed_like(q):
+        (batches, heads), (rows, columns) = q.shape[:2], pattern.shape
+        a, b, edges = (
+            torch.ones(batches, heads, size, 1, device=q.device)
+            for size in (rows, columns, pattern.nnz)
+        )
+        options: Any = {
+            "edge_values": edges,
+            "dropout": dropout,
+            "seed": int(torch.func.debug_unwrap(seed)),
+        }
+        results = sk.sparse_attention(a, b, b, pattern, **options, return_statistics=True)
+        pulls: Any = sk.sparse_attention_backward(a, a, b, b, pattern, *results, **options)[-1]
+        return (to_torch(pulls)[..., 0] != 0).to(q.dtype) / (1 - dropout or 1)
 
 
 def _options(
@@ -186,9 +218,20 @@ def _gradients(
         grad_output = output.new_zeros(()).expand_as(output)
     if weights is None:
         grad_weights = None
-    grads = iter(
-        _attend_backward(*inputs, output, weights, statistics, grad_output, grad_weights, ctx.needs)
-    )
+    if torch.is_grad_enabled():
+        pattern = plan_of(ctx.handle, sk.Pattern)
+        kept = _kept(output, pattern, ctx.seed, ctx.dropout) if ctx.dropout else None
+        pulls = [grad_output] if grad_weights is None else [grad_output, grad_weights]
+        found = _composed.gradients(
+            lambda *own: _composed.attention(own, pattern, ctx.scale, kept)[: len(pulls)],
+            tensors,
+            [*ctx.needs, False, False],
+            pulls,
+        )
+    else:
+        results = output, weights, statistics, grad_output, grad_weights
+        found = _attend_backward(*inputs, *results, ctx.needs)
+    grads = iter(found)
     return *(next(grads) if need else None for need in ctx.needs), *[None] * 7
 
 

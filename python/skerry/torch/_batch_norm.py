@@ -30,9 +30,10 @@ def batch_norm(
 
     In training mode it updates the module's running statistics.
     """
-    check_tensors("batch_norm", features=features)
-    if residual is not None:
-        check_tensors("batch_norm", residual=residual)
+    optional = {"residual": residual, "weight": norm.weight, "bias": norm.bias}
+    check_tensors(
+        "batch_norm", features=features, **{k: v for k, v in optional.items() if v is not None}
+    )
     return begin_norm(features, norm, None)(features, residual, relu)
 
 

@@ -98,6 +98,13 @@ def has_tangent(tensor: torch.Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
+def is_transformed(*values: object) -> bool:
+    """Whether forward mode or `torch.func` is at work, which only PyTorch's own ops serve."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    return any(isinstance(value, torch.Tensor) and has_tangent(value) for value in values)
+
+
 def check_tensors(op: str, **arguments: object) -> None:
     for name, value in arguments.items():
         if not isinstance(value, torch.Tensor):

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 import skerry as sk
 from skerry._core import fingerprint
@@ -68,6 +69,8 @@ def _operands(
 def is_inference(features: Tensor) -> bool:
     """Whether a convolution may take the path that has no gradient."""
     if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        return False
+    if forward_ad._current_level >= 0:  # The other path refuses every operand's tangent.
         return False
     return features.is_cpu and hooks.recorder() is None
 

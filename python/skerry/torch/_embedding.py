@@ -6,8 +6,11 @@ import torch
 from torch import Tensor
 
 import skerry as sk
-from skerry.torch._bridge import check_tensors, placed_like, plain, to_torch
+from skerry.torch._bridge import check_tensors, is_transformed, placed_like, plain, to_torch
+from skerry.torch._pool import pool_rows
 from skerry.torch._rows import call_op, fake_gradient_parts, gradient_parts, table_gradient
+
+CODING_BYTES = 8  # The scale and the offset of an 8-bit row.
 
 
 class Embedding(torch.nn.Embedding):
@@ -15,6 +18,8 @@ class Embedding(torch.nn.Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         check_tensors("Embedding", input=input)
+        if is_transformed(self.weight):
+            return super().forward(input)
         _limit_norms(self, input)
         result: Tensor = call_op(
             _embedding, self.sparse, self.weight, input, self.padding_idx, self.scale_grad_by_freq
@@ -23,21 +28,38 @@ class Embedding(torch.nn.Embedding):
 
 
 class EmbeddingBag(torch.nn.EmbeddingBag):
-    """`torch.nn.EmbeddingBag` on Skerry's kernels, in the modes "sum" and "mean".
-
-    With `sparse=True` its gradient comes merged.
-    """
+    """`torch.nn.EmbeddingBag` on Skerry's kernels. With `sparse=True` its gradient comes merged."""
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         check_tensors("EmbeddingBag", input=input)
-        arguments = (input, offsets, per_sample_weights, self.mode, self.include_last_offset)
+        if input.is_nested or is_transformed(self.weight, per_sample_weights):
+            return super().forward(input, offsets, per_sample_weights)
+        has_last = self.include_last_offset and offsets is not None
+        if self.mode == "max":
+            return self._maxima(input, offsets, per_sample_weights)
+        arguments = (input, offsets, per_sample_weights, self.mode, has_last)
         _limit_norms(self, input)
         result: Tensor = call_op(
-            _bag, self.sparse, self.weight, *arguments, self.padding_idx, self.scale_grad_by_freq
+            bag, self.sparse, self.weight, *arguments, self.padding_idx, self.scale_grad_by_freq
         )
         return result
+
+    def _maxima(self, ids: Tensor, offsets: Tensor | None, shares: Tensor | None) -> Tensor:
+        if shares is not None:
+            raise ValueError("EmbeddingBag: per_sample_weights needs mode 'sum', got 'max'")
+        # Bags of ones count themselves, and check the ids and the offsets on the way.
+        ones = self.weight.new_ones((), dtype=torch.float64).expand(len(self.weight), 1)
+        has_last = self.include_last_offset and offsets is not None
+        lengths = bag(ones, ids, offsets, None, "sum", has_last, None, False, False)[:, 0].long()
+        owners = torch.repeat_interleave(lengths, output_size=ids.numel())
+        if self.padding_idx is not None:
+            owners = owners.where(ids.flatten() != self.padding_idx, -1)
+        _limit_norms(self, ids)
+        options = self.padding_idx, self.scale_grad_by_freq
+        rows = call_op(_embedding, self.sparse, self.weight, ids.flatten(), *options)
+        return pool_rows(rows, owners, len(lengths), "max")
 
 
 def _limit_norms(layer: Embedding | EmbeddingBag, ids: Tensor) -> None:
@@ -94,6 +116,10 @@ def _save_embedding(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _embedding_gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+    if torch.is_grad_enabled():  # PyTorch's own has a gradient in its turn.
+        padding, *rest = ctx.options
+        given = grad_output, *ctx.saved_tensors, ctx.height, -1 if padding is None else padding
+        return torch.ops.aten.embedding_backward(*given, *rest), *[None] * 4
     rows, values = _embedding_backward(grad_output, *ctx.saved_tensors, ctx.height, *ctx.options)
     return table_gradient(ctx, rows, values, ctx.height, ctx.options[-1]), *[None] * 4
 
@@ -102,7 +128,7 @@ _embedding.register_autograd(_embedding_gradients, setup_context=_save_embedding
 
 
 @torch.library.custom_op("skerry::embedding_bag", mutates_args=())
-def _bag(
+def bag(
     weight: Tensor,
     ids: Tensor,
     offsets: Tensor | None,
@@ -126,10 +152,12 @@ def _bag(
         return to_torch(pooled)
 
 
-@_bag.register_fake
+@bag.register_fake
 def _(weight: Tensor, ids: Tensor, offsets: Tensor | None, *options: Any) -> Tensor:
     _, _, include_last_offset, *_ = options
     bags = ids.shape[0] if offsets is None else offsets.shape[0] - int(include_last_offset)
+    if weight.dtype == torch.uint8:
+        return weight.new_empty((bags, weight.shape[1] - CODING_BYTES), dtype=torch.float32)
     return weight.new_empty((bags, weight.shape[1]))
 
 
@@ -216,4 +244,4 @@ def _bag_gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     return grad_weight, None, None, grad_shares, *[None] * 5
 
 
-_bag.register_autograd(_bag_gradients, setup_context=_save_bag)
+bag.register_autograd(_bag_gradients, setup_context=_save_bag)

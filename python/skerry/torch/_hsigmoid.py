@@ -32,7 +32,7 @@ def hsigmoid_loss(
     negative node, with the branches in `path_code`. With `sparse`, the weight's gradient is a
     coalesced COO tensor of the nodes visited.
     """
-    check_tensors("hsigmoid_loss", x=x, weight=weight)
+    check_tensors("hsigmoid_loss", x=x, weight=weight, **{} if bias is None else {"bias": bias})
     x = autocast_like(weight, x)
     result: Tensor = call_op(
         _loss, sparse, weight, x, bias, label, path_table, path_code, num_classes

@@ -110,6 +110,7 @@ class FusedOptimizer(torch.optim.Optimizer):
                 master=state.get("master"),
                 skip_update=flag("found_inf"),
                 grad_scale=flag("grad_scale"),
+                master_follows=True,
             )
 
     def _check_hyperparameters(self, group: Group) -> None:

@@ -5,6 +5,7 @@ Otherwise it is the dense step. Half parameters have float32 state and, unless `
 off, a float32 copy that takes the updates.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +14,14 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 import skerry as sk
+from skerry.torch._bridge import untraced
 from skerry.torch._huge_pages import prefer_huge_pages
 from skerry.torch._optimizer import FusedOptimizer, Group, State, state_dtype
 
 Makers = dict[str, Callable[[], Tensor]]
+
+
+_POWERS = ("beta1_power", "beta2_power")
 
 
 def _zeros(parameter: Tensor, *names: str) -> Makers:
@@ -57,7 +62,40 @@ class Lamb(FusedOptimizer):
             "lazy": lazy,
             "master_weights": master_weights,
         }
+        self._bases: dict[int, tuple[float, ...]] = {}
         super().__init__(params, defaults)
+
+    @untraced
+    def _follow_betas(self) -> None:
+        """The powers are those of the present betas, as Adam's are: schedulers move them."""
+        for group in self.param_groups:
+            self._check_hyperparameters({"betas": group["betas"]})
+            betas = tuple(map(float, group["betas"]))
+            bases, self._bases[id(group)] = self._bases.get(id(group), betas), betas
+            if bases == betas or max(bases) == 0:
+                continue
+            base, known = max(zip(bases, _POWERS, strict=True))  # The last to underflow.
+            for state in filter(None, map(self.state.get, group["params"])):
+                exponent = (state[known].log() / math.log(base)).round()
+                for name, beta in zip(_POWERS, betas, strict=True):
+                    state[name] = beta**exponent
+
+    def _update(self) -> None:
+        self._follow_betas()
+        super()._update()
+
+    def state_dict(self) -> dict[str, Any]:
+        self._follow_betas()
+        return super().state_dict()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._follow_betas()
+        return super().__getstate__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._bases = {}
+        self._follow_betas()
 
     def _initial_state(self, parameter: Tensor, group: Group) -> Makers:
         b1, b2 = group["betas"]

@@ -1,10 +1,13 @@
-skerry_device_sources(convert.cc)
+skerry_device_sources(convert.cc means.cc)
 
 skerry_add_part(attention
   SOURCES
     build_pattern.cc
     convert.cc
+    lists.cc
+    means.cc
     operands.cc
+    part.cc
     pattern.cc
     pattern_ops.cc
     plan.cc
@@ -12,15 +15,16 @@ skerry_add_part(attention
     split.cc
     cpu/backward.cc
     cpu/forward.cc
+    cpu/lists.cc
     cpu/primitives.cc
     cpu/products.cc
     cpu/softmax.cc
-  USES core op_support simd
+  USES core elementwise iterator op_support reduce simd
   LIBRARIES hwy::hwy skerry_cuda_runtime)
 
 # As for simd/gemm.cc: checks on the register tiles' own variables take minutes to compile.
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=address" AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(cpu/primitives.cc PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(cpu/lists.cc cpu/primitives.cc PROPERTIES COMPILE_OPTIONS
     "-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;--param=asan-instrumentation-with-call-threshold=0")
 endif()
 
@@ -28,6 +32,7 @@ if(SKERRY_HAS_CUDA)
   set(cuda_kernels
     cuda/backward.cu
     cuda/forward.cu
+    cuda/lists.cu
     cuda/padding.cu
     cuda/products.cu
     cuda/softmax.cu
@@ -35,6 +40,6 @@ if(SKERRY_HAS_CUDA)
     cuda/tile_forward.cu)
   skerry_device_sources(${cuda_kernels})
   target_sources(skerry_attention_objects PRIVATE ${cuda_kernels})
-  set_property(SOURCE pattern_ops.cc sparse_attention.cc
+  set_property(SOURCE lists.cc part.cc sparse_attention.cc
     APPEND PROPERTY COMPILE_DEFINITIONS SKERRY_CUDA_KERNELS)
 endif()

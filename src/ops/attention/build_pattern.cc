@@ -10,6 +10,7 @@
 #include "base/visit_dtype.h"
 #include "ops/attention/convert.h"
 #include "ops/attention/plan.h"
+#include "skerry/parallel.h"
 #include "skerry/pattern.h"
 #include "tensor/operands.h"
 
@@ -76,37 +77,54 @@ void check_run_count(std::string_view op, int64_t runs) {
   }
 }
 
-/// `entries` holds the numbers of each stacked row's entries, from `starts[row]` on, ascending.
-Runs runs_of_entries(const PatternShape& shape, const Dims& starts, std::vector<int32_t> entries,
-                     const Dims& columns) {
-  const int64_t nnz = shape.members > 0 ? std::ssize(columns) / shape.members : 0;
+/// An entry's column and then its number, so that a row's entries sort by both.
+uint64_t key_of(int64_t column, int64_t entry) {
+  return static_cast<uint64_t>(column) << 32 | entry;
+}
+int64_t column_in(uint64_t key) { return static_cast<int64_t>(key >> 32); }
+
+/// By column, with the repeats of a column last.
+void sort_row(std::span<uint64_t> keys) {
+  if (!std::ranges::is_sorted(keys)) std::ranges::sort(keys);
+  const auto first_repeat = std::ranges::adjacent_find(keys, {}, column_in);
+  if (first_repeat == keys.end()) return;
+  std::vector<uint64_t> repeats;
+  auto next = first_repeat + 1;
+  for (const uint64_t key : std::span(next, keys.end())) {
+    if (column_in(next[-1]) == column_in(key)) {
+      repeats.push_back(key);
+    } else {
+      *next++ = key;
+    }
+  }
+  std::ranges::copy(repeats, next);
+}
+
+/// `keys` has those of each stacked row's entries, from `starts[row]` on.
+Runs runs_of_entries(const PatternShape& shape, const Dims& starts, std::vector<uint64_t> keys) {
+  const int64_t rows = std::ssize(starts) - 1;
+  const auto row_of = [&](int64_t row) {
+    return std::span(keys.data() + starts[row], keys.data() + starts[row + 1]);
+  };
+  parallel_for(rows, 1024, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) sort_row(row_of(row));
+  });
   Runs runs;
-  std::vector<int32_t> repeats;
+  runs.runs.reserve(keys.size());
+  runs.entries.resize(keys.size());
   bool in_order = true;
-  for (int64_t row = 0; row + 1 < std::ssize(starts); ++row) {
-    const int64_t member_start = row / shape.rows * nnz;
-    const auto column_of = [&](int32_t entry) { return columns[member_start + entry]; };
-    const std::span own(entries.data() + starts[row], entries.data() + starts[row + 1]);
-    if (!std::ranges::is_sorted(own, {}, column_of)) {
-      std::ranges::sort(own, {}, [&](int32_t e) { return std::pair(column_of(e), e); });
-    }
-    auto next = own.begin();
-    repeats.clear();
-    for (const int32_t entry : own) {
-      if (next != own.begin() && column_of(next[-1]) == column_of(entry)) {
-        repeats.push_back(entry);
-      } else {
-        *next++ = entry;
-      }
-    }
-    std::ranges::copy(repeats, next);
-    for (const int32_t entry : own) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t member_start = starts[row - row % shape.rows];
+    for (const uint64_t key : row_of(row)) {
+      const auto entry = static_cast<int32_t>(key);
       in_order = in_order && member_start + entry == runs.added;
-      runs.add(column_of(entry), column_of(entry) + 1);
+      runs.entries[runs.added] = entry;
+      runs.add(column_in(key), column_in(key) + 1);
     }
     runs.close_row();
   }
-  if (!in_order) runs.entries = std::move(entries);
+  if (in_order) runs.entries = std::vector<int32_t>();
+  if (2 * runs.runs.size() < keys.size()) runs.runs.shrink_to_fit();
   return runs;
 }
 
@@ -174,7 +192,7 @@ Pattern Pattern::from_csr(const Context& context, const Tensor& offsets, const T
   Arguments(kOp, context).check("offsets", offsets, expected, offsets.dtype());
   const int64_t nnz = columns.shape().back();
   Dims starts{0};
-  std::vector<int32_t> entries(column_of.size());
+  std::vector<uint64_t> keys(column_of.size());
   for (int64_t member = 0; member < checked.members; ++member) {
     const int64_t first = member * (checked.rows + 1);
     if (given[first] != 0) fail(kOp, "offsets must start at 0, got {}", given[first]);
@@ -189,11 +207,12 @@ Pattern Pattern::from_csr(const Context& context, const Tensor& offsets, const T
       fail(kOp, "offsets must end at the length of columns, {}, got {}", nnz,
            given[first + checked.rows]);
     }
-    std::iota(entries.begin() + member * nnz, entries.begin() + (member + 1) * nnz, 0);
+    for (int64_t e = 0; e < nnz; ++e)
+      keys[member * nnz + e] = key_of(column_of[member * nnz + e], e);
   }
   check_range(kOp, "columns", column_of, checked.columns);
-  return Pattern(std::make_shared<Plan>(
-      checked, runs_of_entries(checked, starts, std::move(entries), column_of)));
+  return Pattern(
+      std::make_shared<Plan>(checked, runs_of_entries(checked, starts, std::move(keys))));
 }
 
 Pattern Pattern::from_edges(const Context& context, const Tensor& rows, const Tensor& columns,
@@ -207,16 +226,40 @@ Pattern Pattern::from_edges(const Context& context, const Tensor& rows, const Te
   check_range(kOp, "columns", column_of, checked.columns);
 
   const int64_t nnz = rows.shape().back();
-  const auto stacked_row = [&](int64_t i) { return i / nnz * checked.rows + row_of[i]; };
-  Dims starts(checked.members * checked.rows + 1);
-  for (int64_t i = 0; i < rows.size(); ++i) ++starts[stacked_row(i)];
+  const auto for_each_entry = [&](auto use) {
+    for (int64_t member = 0; member < checked.members; ++member) {
+      for (int64_t e = 0, i = member * nnz; e < nnz; ++e, ++i) {
+        use(member * checked.rows + row_of[i], key_of(column_of[i], e));
+      }
+    }
+  };
+  // Counted two places on, so that the cursors end up as the starts.
+  Dims starts(checked.members * checked.rows + 2);
+  for_each_entry([&](int64_t row, uint64_t) { ++starts[row + 2]; });
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<int32_t> entries(row_of.size());
-  for (int64_t i = rows.size() - 1; i >= 0; --i) {
-    entries[--starts[stacked_row(i)]] = static_cast<int32_t>(i % nnz);
+  std::vector<uint64_t> keys(row_of.size());
+  for_each_entry([&](int64_t row, uint64_t key) { keys[starts[row + 1]++] = key; });
+  starts.pop_back();
+  return Pattern(
+      std::make_shared<Plan>(checked, runs_of_entries(checked, starts, std::move(keys))));
+}
+
+Pattern Pattern::from_ranges(const Context& context, const Tensor& starts, const Tensor& ends,
+                             int64_t columns) {
+  constexpr std::string_view kOp = "Pattern.from_ranges";
+  Arguments(kOp, context).check("starts", starts, 1);
+  Arguments(kOp, context).check("ends", ends, starts.shape(), ends.dtype());
+  const PatternShape checked = checked_shape(kOp, {}, {starts.size(), columns});
+  const Dims firsts = read_indices(kOp, context, "starts", starts);
+  const Dims stops = read_indices(kOp, context, "ends", ends);
+  check_range(kOp, "starts", firsts, columns + 1);
+  check_range(kOp, "ends", stops, columns + 1);
+  Runs runs;
+  for (int64_t row = 0; row < checked.rows; ++row) {
+    runs.add(firsts[row], stops[row]);
+    runs.close_row();
   }
-  return Pattern(std::make_shared<Plan>(
-      checked, runs_of_entries(checked, starts, std::move(entries), column_of)));
+  return Pattern(std::make_shared<Plan>(checked, std::move(runs)));
 }
 
 Pattern Pattern::from_dense(const Context& context, const Tensor& mask) {

@@ -3,7 +3,9 @@
 #include "base/check.h"
 #include "base/real.h"
 #include "ops/primitives.h"
+#include "skerry/copy.h"
 #include "skerry/for_range.h"
+#include "skerry/reductions.h"
 #include "tensor/operands.h"
 
 namespace skerry::attention {
@@ -16,33 +18,6 @@ struct ToBool {
     out[i] = value != 0;
     if (value != 0 && value != 1) lower_to(bad, i);
   }
-};
-
-struct Convert {
-  template <class From, class To>
-  SKERRY_HOST_DEVICE void operator()(int64_t i, const From* from, To* to) const {
-    to[i] = To(static_cast<float>(from[i]));
-  }
-};
-
-struct SumSlices {
-  template <class T>
-  SKERRY_HOST_DEVICE void operator()(int64_t i, const SumType<T>* from, T* to) const {
-    const int64_t kept_heads = heads / summed_heads;
-    const int64_t first = i / nnz / kept_heads * heads + i / nnz % kept_heads;
-    double sum = 0;
-    for (int64_t batch = 0; batch < summed_batches; ++batch) {
-      for (int64_t head = 0; head < summed_heads; ++head) {
-        sum += from[(first + batch * heads + head) * nnz + i % nnz];
-      }
-    }
-    to[i] = T(static_cast<SumType<T>>(sum));
-  }
-
-  int64_t heads;
-  int64_t nnz;
-  int64_t summed_batches;  // Each of these two is 1, or all of them.
-  int64_t summed_heads;
 };
 
 template <class... Types>
@@ -74,33 +49,17 @@ Tensor as_bool(std::string_view op, const Context& context, std::string_view nam
 }
 
 Tensor as_dtype(const Context& context, const Tensor& values, DType dtype) {
-  if (values.dtype() == dtype) return values;
-  const Tensor from = packed(context, values);
-  Tensor to = Tensor::empty(context, values.shape(), dtype);
-  const TensorOperation operation(context.stream(), "convert", {&from}, {&to});
-  const Range range(to.size(), "convert");
-  const bool widens = dtype == DType::kFloat32;
-  visit_dtype<Float16, BFloat16>(widens ? from.dtype() : dtype, [&]<class T>() {
-    if (widens) {
-      for_range(context.stream(), range, Convert{}, from.view<const T>(), to.view<float>());
-    } else {
-      for_range(context.stream(), range, Convert{}, from.view<const float>(), to.view<T>());
-    }
-  });
-  return to;
+  return values.dtype() == dtype ? values : astype(context, values, dtype);
 }
 
 Tensor sum_to_shape(const Context& context, const Tensor& values, const Dims& shape, DType dtype) {
-  Dims padded = shape;
-  padded.insert(padded.begin(), 3 - shape.size(), 1);
-  const Dims& full = values.shape();
-  Tensor result = Tensor::empty(context, shape, dtype);
-  const SumSlices sum{full[1], full[2], full[0] / padded[0], full[1] / padded[1]};
-  visit_real(dtype, [&]<class T>() {
-    for_range(context.stream(), {result.size(), "sum_to_shape"}, sum,
-              values.view<const SumType<T>>(), result.view<T>());
-  });
-  return result;
+  Dims axes;
+  const int missing = values.ndim() - static_cast<int>(shape.size());
+  for (int axis = 0; axis < values.ndim(); ++axis) {
+    if (axis < missing || shape[axis - missing] != values.shape()[axis]) axes.push_back(axis);
+  }
+  const Tensor sums = axes.empty() ? values : sum(context, values, {.axis = axes});
+  return reshape(context, as_dtype(context, sums, dtype), shape);
 }
 
 }  // namespace skerry::attention

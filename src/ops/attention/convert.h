@@ -12,11 +12,10 @@ namespace skerry::attention {
 Tensor as_bool(std::string_view op, const Context& context, std::string_view name,
                const Tensor& mask);
 
-/// `values` if they have this dtype. Otherwise one of the two dtypes is the other's sum type.
+/// `astype`, but with no copy of values that have this dtype.
 Tensor as_dtype(const Context& context, const Tensor& values, DType dtype);
 
-/// Sums packed [batches, heads, nnz] `values` over the axes along which `shape` is broadcast, which
-/// the last is not. `dtype` has the values' for its sums.
+/// Sums `values` over the axes along which `shape` is broadcast.
 Tensor sum_to_shape(const Context& context, const Tensor& values, const Dims& shape, DType dtype);
 
 }  // namespace skerry::attention

@@ -15,12 +15,6 @@ int64_t product_of(Dims::const_iterator first, Dims::const_iterator last) {
   return std::accumulate(first, last, int64_t{1}, std::multiplies());
 }
 
-bool broadcasts(const Dims& from, const Dims& to) {
-  return from.size() <= to.size() &&
-         std::equal(from.rbegin(), from.rend(), to.rbegin(),
-                    [](int64_t given, int64_t full) { return given == 1 || given == full; });
-}
-
 /// A copy with packed rows, in which leading axes that were broadcast still are. The gradient of a
 /// sum is one number, and stays as small as one row.
 Tensor with_packed_rows(const Context& context, const Tensor& tensor) {
@@ -28,7 +22,8 @@ Tensor with_packed_rows(const Context& context, const Tensor& tensor) {
   for (int axis = 0; axis + 1 < tensor.ndim(); ++axis) {
     if (tensor.strides()[axis] == 0) distinct[axis] = std::min<int64_t>(distinct[axis], 1);
   }
-  return broadcast(packed(context, tensor.as_strided(distinct, tensor.strides())), tensor.shape());
+  return packed(context, tensor.as_strided(distinct, tensor.strides()))
+      .broadcast_to(tensor.shape());
 }
 
 }  // namespace
@@ -44,7 +39,7 @@ Slices slices_for(std::string_view op, const Plan& plan, const Dims& leading) {
   if (batch == leading || (leading.size() == 2 && batch == Dims{slices.count()})) {
     slices.members_per_batch = slices.heads;
     slices.members_per_head = 1;
-  } else if (leading.size() == 2 && broadcasts(batch, leading)) {
+  } else if (leading.size() == 2 && broadcasts_to(batch, leading)) {
     (batch.back() == 1 ? slices.members_per_batch : slices.members_per_head) = 1;
   } else {
     fail(op, "the pattern's batch shape must fit the leading axes {}, got {}", leading, batch);
@@ -57,7 +52,7 @@ Tensor folded(const Context& context, const Tensor& tensor, int ndim) {
   if (tensor.ndim() <= ndim) {
     const bool serves = (tensor.strides().back() == 1 || shape.back() <= 1) && is_aligned(tensor);
     shape.insert(shape.begin(), ndim - tensor.ndim(), 1);
-    return broadcast(serves ? tensor : with_packed_rows(context, tensor), shape);
+    return (serves ? tensor : with_packed_rows(context, tensor)).broadcast_to(shape);
   }
   const auto first_kept = shape.cend() - (ndim - 1);
   shape.front() = product_of(shape.cbegin(), first_kept);
@@ -68,18 +63,9 @@ Tensor folded(const Context& context, const Tensor& tensor, int ndim) {
 void check_broadcast(std::string_view op, const Context& context, std::string_view name,
                      const Tensor& tensor, const Dims& shape) {
   Arguments(op, context).check_device(name, tensor.device());
-  if (!broadcasts(tensor.shape(), shape)) {
+  if (!broadcasts_to(tensor.shape(), shape)) {
     fail(op, "{} must broadcast to shape {}, got {}", name, shape, tensor.shape());
   }
-}
-
-Tensor broadcast(const Tensor& tensor, const Dims& shape) {
-  Dims strides(shape.size(), 0);
-  const size_t missing = shape.size() - tensor.ndim();
-  for (int axis = 0; axis < tensor.ndim(); ++axis) {
-    if (tensor.shape()[axis] != 1) strides[missing + axis] = tensor.strides()[axis];
-  }
-  return tensor.as_strided(shape, strides);
 }
 
 Vectors view_of_vectors(const Tensor& tensor) {

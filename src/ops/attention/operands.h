@@ -20,9 +20,6 @@ Tensor folded(const Context& context, const Tensor& tensor, int ndim);
 void check_broadcast(std::string_view op, const Context& context, std::string_view name,
                      const Tensor& tensor, const Dims& shape);
 
-/// A view with `shape`, whose strides are 0 where `tensor` has no axis or one of length 1.
-Tensor broadcast(const Tensor& tensor, const Dims& shape);
-
 /// For a tensor with elements, of three axes or of four, that `folded` would not change.
 Vectors view_of_vectors(const Tensor& tensor);
 

@@ -1,129 +1,21 @@
 #include "skerry/pattern_ops.h"
 
+#include <cmath>
+#include <utility>
+
 #include "base/check.h"
 #include "base/real.h"
 #include "ops/attention/convert.h"
-#include "ops/attention/kernels.h"
-#include "ops/attention/operands.h"
-#include "tensor/operands.h"
+#include "ops/attention/part.h"
+#include "skerry/elementwise.h"
+#include "skerry/reductions.h"
 
 namespace skerry {
 namespace {
 
-using attention::as_dtype;
-using attention::folded;
 using attention::Lines;
-using attention::view_of_vectors;
-
-/// One call of a part. Its first argument sets the dtype and the leading axes.
-class Part {
- public:
-  Part(std::string_view op, const Context& context, const Pattern& pattern, std::string_view name,
-       const Tensor& first, int own_axes)
-      : op_(op), context_(context), pattern_(pattern), dtype_(first.dtype()) {
-    check_real(op, name, dtype_);
-    if (first.ndim() < own_axes) {
-      fail(op, "{} must have shape {}, got {}", name,
-           own_axes == 1 ? "[..., nnz]" : "[..., rows, width]", first.shape());
-    }
-    leading_.assign(first.shape().begin(), first.shape().end() - own_axes);
-    width_ = first.shape().back();
-    slices_ = attention::slices_for(op, *pattern.plan(), leading_);
-  }
-
-  void check_vectors(std::string_view name, const Tensor& tensor, Lines lines) const {
-    Arguments(op_, context_).check(name, tensor, vectors_shape(lines), dtype_);
-  }
-
-  void check_values(std::string_view name, const Tensor& tensor) const {
-    Arguments(op_, context_).check(name, tensor, values_shape(), dtype_);
-  }
-
-  /// Per-entry numbers as the kernels take them.
-  Tensor widened(const Tensor& values) const {
-    return folded(context_, as_dtype(context_, values, sum_dtype(dtype_)), 3);
-  }
-
-  Tensor sample_products(const Tensor& by_row, const Tensor& by_column) const {
-    if (is_empty()) return Tensor::zeros(context_, values_shape(), dtype_);
-    const Tensor a = folded(context_, by_row, 4);
-    const Tensor b = folded(context_, by_column, 4);
-    const Tensor values = Tensor::empty(context_, values_shape(), sum_dtype(dtype_));
-    const attention::Product product = product_of(a, b, folded(context_, values, 3));
-    run({&a, &b}, values,
-        [&](auto on) { attention::sample_products(on, context_, *pattern_.plan(), product); });
-    return as_dtype(context_, values, dtype_);
-  }
-
-  /// `values` have been widened.
-  Tensor sum_neighbours(Lines lines, const Tensor& values, const Tensor& by_neighbour) const {
-    if (is_empty()) return Tensor::zeros(context_, vectors_shape(lines), dtype_);
-    const Tensor b = folded(context_, by_neighbour, 4);
-    Tensor out = Tensor::empty(context_, vectors_shape(lines), dtype_);
-    const attention::Product product = product_of(folded(context_, out, 4), b, values);
-    run({&values, &b}, out, [&](auto on) {
-      attention::sum_neighbours(on, context_, *pattern_.plan(), lines, product);
-    });
-    return out;
-  }
-
-  /// Backward if there is a `gradient`.
-  Tensor softmax(const Tensor& input, const Tensor* gradient) const {
-    if (is_empty()) return Tensor::empty(context_, values_shape(), dtype_);
-    const Tensor values = widened(input);
-    const auto grad = gradient != nullptr ? std::optional(widened(*gradient)) : std::nullopt;
-    const Tensor out = Tensor::empty(context_, values_shape(), sum_dtype(dtype_));
-    const attention::Softmax softmax{.dtype = out.dtype(),
-                                     .slices = slices_,
-                                     .values = view_of_vectors(values),
-                                     .grad = grad ? view_of_vectors(*grad) : attention::PerEntry{},
-                                     .out = view_of_vectors(folded(context_, out, 3))};
-    run({&values, if_present(grad)}, out,
-        [&](auto on) { attention::softmax_rows(on, context_, *pattern_.plan(), softmax); });
-    return as_dtype(context_, out, dtype_);
-  }
-
- private:
-  bool is_empty() const { return slices_.count() == 0 || pattern_.nnz() == 0 || width_ == 0; }
-
-  Dims values_shape() const {
-    Dims shape = leading_;
-    shape.push_back(pattern_.nnz());
-    return shape;
-  }
-
-  Dims vectors_shape(Lines lines) const {
-    Dims shape = leading_;
-    shape.push_back(lines == Lines::kRows ? pattern_.num_rows() : pattern_.num_columns());
-    shape.push_back(width_);
-    return shape;
-  }
-
-  attention::Product product_of(const Tensor& by_line, const Tensor& by_neighbour,
-                                const Tensor& values) const {
-    return {.dtype = dtype_,
-            .slices = slices_,
-            .width = width_,
-            .by_line = view_of_vectors(by_line),
-            .by_neighbour = view_of_vectors(by_neighbour),
-            .values = view_of_vectors(values)};
-  }
-
-  template <class Kernel>
-  void run(TensorOperation::Tensors reads, const Tensor& out, Kernel kernel) const {
-    TensorOperation operation(context_.stream(), op_, reads, {&out});
-    operation.hold(pattern_.plan());
-    visit_platform(context_, kernel);
-  }
-
-  std::string_view op_;
-  const Context& context_;
-  const Pattern& pattern_;
-  DType dtype_;
-  Dims leading_;
-  int64_t width_ = 0;
-  attention::Slices slices_;
-};
+using attention::ListOp;
+using attention::Part;
 
 Part checked_sddmm(std::string_view op, const Context& context, const Tensor& a, const Tensor& b,
                    const Pattern& pattern) {
@@ -141,10 +33,34 @@ Part checked_spmm(std::string_view op, const Context& context, const Tensor& val
   return part;
 }
 
+/// Shares each element's gradient among the entries that reach its maximum.
+SpmmGradients peak_gradients(const Part& part, const Tensor& grad_output, const Tensor& values,
+                             const Tensor& b, const SpmmBackwardOptions& options) {
+  const Tensor peaks = part.walk(ListOp::kPeak, Lines::kRows,
+                                 {.by_neighbour = &b, .values = &values, .out_is_wide = true});
+  const Tensor shares = part.walk(ListOp::kPeakShares, Lines::kRows,
+                                  {&grad_output, &b, &values, &peaks, nullptr, nullptr, 0, true});
+  SpmmGradients gradients;
+  if (options.need_values) {
+    gradients.values = part.narrowed(
+        part.walk(ListOp::kPeakDots, Lines::kRows, {nullptr, &b, &values, &peaks, &shares}));
+  }
+  if (options.need_b) {
+    gradients.b =
+        part.walk(ListOp::kPeakSums, Lines::kColumns, {&b, nullptr, &values, &peaks, &shares});
+  }
+  return gradients;
+}
+
+void check_slope(std::string_view op, double slope) {
+  if (!std::isfinite(slope)) fail(op, "negative_slope must be finite, got {}", slope);
+}
+
 }  // namespace
 
 Tensor sddmm(const Context& context, const Tensor& a, const Tensor& b, const Pattern& pattern) {
-  return checked_sddmm("sddmm", context, a, b, pattern).sample_products(a, b);
+  const Part part = checked_sddmm("sddmm", context, a, b, pattern);
+  return part.narrowed(part.sample_products(a, b));
 }
 
 SddmmGradients sddmm_backward(const Context& context, const Tensor& grad_output, const Tensor& a,
@@ -173,9 +89,15 @@ Tensor sparse_softmax_backward(const Context& context, const Tensor& grad_output
   return part.softmax(output, &grad_output);
 }
 
-Tensor spmm(const Context& context, const Tensor& values, const Pattern& pattern, const Tensor& b) {
+Tensor spmm(const Context& context, const Tensor& values, const Pattern& pattern, const Tensor& b,
+            Pooling reduce) {
   const Part part = checked_spmm("spmm", context, values, pattern, b);
-  return part.sum_neighbours(Lines::kRows, part.widened(values), b);
+  const Tensor wide = part.widened(values);
+  if (reduce == Pooling::kMax) {
+    return part.walk(ListOp::kPeak, Lines::kRows, {.by_neighbour = &b, .values = &wide});
+  }
+  return part.sum_neighbours(Lines::kRows, reduce == Pooling::kMean ? part.averaged(wide) : wide,
+                             b);
 }
 
 SpmmGradients spmm_backward(const Context& context, const Tensor& grad_output, const Tensor& values,
@@ -183,12 +105,55 @@ SpmmGradients spmm_backward(const Context& context, const Tensor& grad_output, c
                             const SpmmBackwardOptions& options) {
   const Part part = checked_spmm("spmm_backward", context, values, pattern, b);
   part.check_vectors("grad_output", grad_output, Lines::kRows);
+  if (options.reduce == Pooling::kMax) {
+    return peak_gradients(part, grad_output, part.widened(values), b, options);
+  }
+  const auto scaled = [&](const Tensor& numbers) {
+    const Tensor wide = part.widened(numbers);
+    return options.reduce == Pooling::kMean ? part.averaged(wide) : wide;
+  };
   SpmmGradients gradients;
-  if (options.need_values) gradients.values = part.sample_products(grad_output, b);
+  if (options.need_values) {
+    gradients.values = part.narrowed(scaled(part.sample_products(grad_output, b)));
+  }
   if (options.need_b) {
-    gradients.b = part.sum_neighbours(Lines::kColumns, part.widened(values), grad_output);
+    gradients.b = part.sum_neighbours(Lines::kColumns, scaled(values), grad_output);
   }
   return gradients;
+}
+
+Tensor additive_scores(const Context& context, const Tensor& a, const Tensor& b,
+                       const Tensor& weight, const Pattern& pattern, double negative_slope) {
+  constexpr std::string_view kOp = "additive_scores";
+  const Part part = checked_sddmm(kOp, context, a, b, pattern);
+  const Tensor vector = part.checked_vector("weight", weight);
+  check_slope(kOp, negative_slope);
+  return part.narrowed(
+      part.walk(ListOp::kLeakyDots, Lines::kRows,
+                {.by_line = &a, .by_neighbour = &b, .weight = &vector, .slope = negative_slope}));
+}
+
+AdditiveScoresGradients additive_scores_backward(const Context& context, const Tensor& grad_output,
+                                                 const Tensor& a, const Tensor& b,
+                                                 const Tensor& weight, const Pattern& pattern,
+                                                 double negative_slope) {
+  constexpr std::string_view kOp = "additive_scores_backward";
+  const Part part = checked_sddmm(kOp, context, a, b, pattern);
+  const Tensor vector = part.checked_vector("weight", weight);
+  check_slope(kOp, negative_slope);
+  part.check_values("grad_output", grad_output);
+  const Tensor grad = part.widened(grad_output);
+  // leaky(z) = z × leaky'(z), so the weight's gradient is a sum over each side's own vectors.
+  const auto side = [&](Lines lines, const Tensor& own, const Tensor& others) {
+    const Tensor shares = (part.is_empty() ? Tensor::zeros : Tensor::empty)(context, own.shape(),
+                                                                            sum_dtype(own.dtype()));
+    Tensor gradient = part.walk(ListOp::kLeakySums, lines,
+                                {&own, &others, &grad, nullptr, &shares, &vector, negative_slope});
+    return std::pair(std::move(gradient), sum(context, shares, {.axis = Dims{-2}}));
+  };
+  const auto [grad_a, from_a] = side(Lines::kRows, a, b);
+  const auto [grad_b, from_b] = side(Lines::kColumns, b, a);
+  return {grad_a, grad_b, attention::as_dtype(context, add(context, from_a, from_b), a.dtype())};
 }
 
 }  // namespace skerry

@@ -111,6 +111,9 @@ const EntryOrder& Plan::order(const Context& context) const { return on_device(c
 
 const Layout& Plan::layout(const Context& context, Lines lines, Engines engines) const {
   const OnDevice& here = on_device(context);
+  if (engines == Engines::kListsOnly && layout(context, Lines::kRows).num_tiles == 0) {
+    engines = Engines::kTilesAndLists;  // That one is the same, and may be made already.
+  }
   const SplitRule rule = rule_for(context.device(), engines);
   const PlacedSplit& placed = here.by_engines[static_cast<int>(engines)].get(
       [&] { return PlacedSplit(context, split(runs, members, rows, columns, rule), here.order); });

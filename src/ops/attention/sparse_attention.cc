@@ -16,7 +16,6 @@ namespace skerry {
 namespace {
 
 using attention::as_dtype;
-using attention::broadcast;
 using attention::folded;
 using attention::view_of_vectors;
 using MaybeTensor = std::optional<Tensor>;
@@ -49,13 +48,13 @@ struct Inputs {
     if (options.key_mask) {
       const Dims shape{n[0], pattern.num_columns()};
       attention::check_broadcast(op, context, "key_mask", *options.key_mask, shape);
-      key_mask = broadcast(attention::as_bool(op, context, "key_mask", *options.key_mask), shape);
+      key_mask = attention::as_bool(op, context, "key_mask", *options.key_mask).broadcast_to(shape);
     }
     if (options.attn_mask) {
       const Dims shape{n[0], n[1], n[2], pattern.num_columns()};
       attention::check_broadcast(op, context, "attn_mask", *options.attn_mask, shape);
       attn_mask =
-          broadcast(attention::as_bool(op, context, "attn_mask", *options.attn_mask), shape);
+          attention::as_bool(op, context, "attn_mask", *options.attn_mask).broadcast_to(shape);
     }
     const attention::Slices slices = attention::slices_for(op, *pattern.plan(), {n[0], n[1]});
     is_empty = slices.count() == 0 || pattern.nnz() == 0;
@@ -71,7 +70,7 @@ struct Inputs {
       if (shape.empty()) shape.push_back(1);
       shape.back() = pattern.nnz();
       const Tensor wide = as_dtype(context, *options.bias, sum_dtype(q.dtype()));
-      bias = broadcast(folded(context, broadcast(wide, shape), 3), entries_shape);
+      bias = folded(context, wide.broadcast_to(shape), 3).broadcast_to(entries_shape);
     }
     problem = {.dtype = q.dtype(),
                .slices = slices,
@@ -256,10 +255,7 @@ SparseAttentionGradients sparse_attention_backward(
   visit_platform(context, [&](auto on) {
     attention::attend_backward(on, context, *pattern.plan(), in.problem, views);
   });
-  if (per_entry && per_entry->size() == bias->size()) {
-    grads.bias = as_dtype(context, *per_entry, bias->dtype())
-                     .as_strided(bias->shape(), row_major_strides(bias->shape()));
-  } else if (per_entry) {
+  if (per_entry) {
     grads.bias = attention::sum_to_shape(context, *per_entry, bias->shape(), bias->dtype());
   }
   return grads;

@@ -60,6 +60,10 @@ class Splitter {
   Splitter(const Runs& runs, int64_t rows, int64_t columns, const SplitRule& rule)
       : runs_(runs), rule_(rule), squares_(ceil_div(columns, kTile)) {
     result_.by_row = {.lines = rows, .others = columns, .tile_starts = {0}, .list_starts = {0}};
+    // Where runs are short, nearly every entry will be listed.
+    if (runs.size() > 2 * std::ssize(runs.runs)) return;
+    result_.by_row.neighbours.reserve(runs.size());
+    result_.by_row.entries.reserve(runs.size());
   }
 
   void add_block(int64_t member, int64_t first_row) {

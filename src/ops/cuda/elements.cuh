@@ -28,6 +28,7 @@ struct alignas(sizeof(T) * kCount) Pack {
 
 __device__ __forceinline__ double widen(double value) { return value; }
 __device__ __forceinline__ float widen(float value) { return value; }
+__device__ __forceinline__ float widen(uint8_t value) { return value; }
 __device__ __forceinline__ float widen(Float16 value) { return cuda::float16_to_float(value.bits); }
 __device__ __forceinline__ float widen(BFloat16 value) {
   return cuda::bfloat16_to_float(value.bits);

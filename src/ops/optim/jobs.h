@@ -1,13 +1,13 @@
-// What each kernel of the optimisers is given. They run as those of ops/rows/work.h do.
+// What each kernel of the optimisers is given. They run as those of ops/gather/work.h do.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 #include <variant>
 
+#include "ops/gather/views.h"
+#include "ops/gather/work.h"
 #include "ops/platform.h"
-#include "ops/rows/views.h"
-#include "ops/rows/work.h"
 
 namespace skerry::optim {
 
@@ -23,12 +23,12 @@ struct Factors {
 struct BeginStep {
   Factors* factors = nullptr;
   const uint8_t* skip_flag = nullptr;  ///< Whether to skip, as a bool or else as a number.
-  rows::Reals skip_number = {};
-  rows::Reals grad_scale = {};
+  gather::Reals skip_number = {};
+  gather::Reals grad_scale = {};
   double b1 = 0;
   double b2 = 0;
-  rows::Reals b1pow = {};  ///< The time, as two powers or else as a count.
-  rows::Reals b2pow = {};
+  gather::Reals b1pow = {};  ///< The time, as two powers or else as a count.
+  gather::Reals b2pow = {};
   int64_t* step = nullptr;
 };
 
@@ -37,14 +37,15 @@ struct Operands {
   const Factors* factors;
   int64_t items;
   int64_t width;
-  int64_t size;            ///< Of the parameter. The last piece may be short.
-  const int64_t* rows;     ///< The row of each item, unless it is the item's number.
-  const int32_t* places;   ///< The same in `g`, where -1 stands for zeros.
-  rows::Matrix p;          ///< The master weights, if there are any.
-  rows::Matrix rounded_p;  ///< Then the parameter itself.
-  rows::Matrix g;
-  rows::Matrix m;
-  rows::Matrix v;
+  int64_t size;              ///< Of the parameter. The last piece may be short.
+  const int64_t* rows;       ///< The row of each item, unless it is the item's number.
+  const int32_t* places;     ///< The same in `g`, where -1 stands for zeros.
+  gather::Matrix p;          ///< The master weights, if there are any.
+  gather::Matrix rounded_p;  ///< Then the parameter itself.
+  bool follows;              ///< Whether that wins where the two disagree.
+  gather::Matrix g;
+  gather::Matrix m;
+  gather::Matrix v;
 };
 
 struct Sgd {
@@ -132,7 +133,7 @@ void visit_job(const Job& job, DType sums, Visitor visitor) {
 }
 
 /// The dtype of `work` is that of the state.
-void launch(OnCpu, const Context& context, const rows::Work& work, const Job& job);
-void launch(OnCuda, const Context& context, const rows::Work& work, const Job& job);
+void launch(OnCpu, const Context& context, const gather::Work& work, const Job& job);
+void launch(OnCuda, const Context& context, const gather::Work& work, const Job& job);
 
 }  // namespace skerry::optim

@@ -80,8 +80,8 @@ PendingStep prepare_lamb_step(const Context& context, const Tensor& p, const Gra
   constexpr std::string_view kOp = "lamb_step";
   Hyperparameters(kOp, p).check_adam(options);
   Step step(kOp, context, p, g, options.lazy ? Walk::kLazy : Walk::kAll, mixed);
-  const rows::Matrix m = step.add_moment("m", state.m);
-  const rows::Matrix v = step.add_moment("v", state.v);
+  const gather::Matrix m = step.add_moment("m", state.m);
+  const gather::Matrix v = step.add_moment("v", state.v);
   step.add_powers(state.b1pow, state.b2pow, options.b1, options.b2);
   const optim::Adam adam{step.operands(m, v), options.lr, 0,          options.wd,
                          options.b1,          options.b2, options.eps};
@@ -101,8 +101,8 @@ PendingStep prepare_adam_step(const Context& context, const Tensor& p, const Gra
   constexpr std::string_view kOp = "adam_step";
   Hyperparameters(kOp, p).check_adam(options);
   Step step(kOp, context, p, g, options.lazy ? Walk::kLazy : Walk::kAll, mixed);
-  const rows::Matrix m = step.add_moment("m", state.m);
-  const rows::Matrix v = step.add_moment("v", state.v);
+  const gather::Matrix m = step.add_moment("m", state.m);
+  const gather::Matrix v = step.add_moment("v", state.v);
   step.add_counter(state.step, options.b1, options.b2);
   step.add_job(optim::Adam{step.operands(m, v), options.lr, options.decoupled ? 0 : options.wd,
                            options.decoupled ? options.wd : 0, options.b1, options.b2,
@@ -123,7 +123,7 @@ PendingStep prepare_sgd_step(const Context& context, const Tensor& p, const Grad
   // Without momentum or decay, the other rows would not move anyway.
   const bool is_lazy = options.lazy || (!has_momentum && options.wd == 0);
   Step step(kOp, context, p, g, is_lazy ? Walk::kLazy : Walk::kAll, mixed);
-  const rows::Matrix velocity = has_momentum && m ? step.add_moment("m", *m) : rows::Matrix{};
+  const gather::Matrix velocity = has_momentum && m ? step.add_moment("m", *m) : gather::Matrix{};
   step.add_job(optim::Sgd{step.operands(velocity, {}), options.lr, options.wd, options.momentum,
                           options.nesterov});
   return std::move(step).finish();
@@ -138,7 +138,7 @@ PendingStep prepare_rowwise_adagrad_step(const Context& context, const Tensor& p
   hyperparameters.check_rate("wd", options.wd);
   hyperparameters.check_eps(options.eps);
   Step step(kOp, context, p, g, Walk::kRows, mixed);
-  const rows::Matrix row_sums = step.add_row_sums("sums", sums);
+  const gather::Matrix row_sums = step.add_row_sums("sums", sums);
   step.add_job(
       optim::RowwiseAdagrad{step.operands({}, row_sums), options.lr, options.wd, options.eps});
   return std::move(step).finish();

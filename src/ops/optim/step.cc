@@ -70,6 +70,7 @@ Step::Step(std::string_view op, const Context& context, const Tensor& p, const G
       fail<TypeError>(op, "master is for a float16 or bfloat16 p, got {}", name_of(p.dtype()));
     }
     operands_.rounded_p = std::exchange(operands_.p, add_moment("master", *mixed.master));
+    operands_.follows = mixed.master_follows;
   }
   add_flags(mixed);
 }
@@ -89,7 +90,7 @@ void Step::add_flags(const MixedPrecision& mixed) {
   };
   if (const auto& skip = mixed.skip_update) {
     check_dtype<bool, float, double, Float16, BFloat16>(op_, "skip_update", skip->dtype());
-    const rows::Reals flag = add_flag("skip_update", *skip);
+    const gather::Reals flag = add_flag("skip_update", *skip);
     if (skip->dtype() == DType::kBool) {
       begin_.skip_flag = flag.as<uint8_t>();
     } else {
@@ -118,16 +119,16 @@ Tensor Step::add_written(std::string_view name, const Tensor& tensor) {
   return written_.back().working;
 }
 
-rows::Matrix Step::matrix_of(const Tensor& tensor) const {
+gather::Matrix Step::matrix_of(const Tensor& tensor) const {
   return walks_rows_ ? rows::matrix_of(tensor) : rows::matrix_of(tensor, operands_.width);
 }
 
-rows::Matrix Step::add_moment(std::string_view name, const Tensor& moment) {
+gather::Matrix Step::add_moment(std::string_view name, const Tensor& moment) {
   Arguments(op_, context_).check(name, moment, shape_, sums_);
   return matrix_of(add_written(name, moment));
 }
 
-rows::Matrix Step::add_row_sums(std::string_view name, const Tensor& sums) {
+gather::Matrix Step::add_row_sums(std::string_view name, const Tensor& sums) {
   Arguments(op_, context_).check(name, sums, {shape_.empty() ? 1 : shape_[0]}, sums_);
   return matrix_of(add_written(name, sums));
 }
@@ -161,7 +162,7 @@ void Step::add_counter(const Tensor& step, double b1, double b2) {
   begin_.b2 = b2;
 }
 
-Operands Step::operands(rows::Matrix m, rows::Matrix v) const {
+Operands Step::operands(gather::Matrix m, gather::Matrix v) const {
   Operands operands = operands_;
   operands.g = matrix_of(gradient_);
   operands.m = m;
@@ -178,11 +179,11 @@ SquaresList Step::new_squares(int64_t count) {
 void Step::add_job(const Job& job) { add_job(job, operands_.items, operands_.width); }
 
 void Step::add_job(const Job& job, int64_t items, int64_t width) {
-  jobs_.emplace_back(rows::Work{op_, sums_, items, width}, job);
+  jobs_.emplace_back(gather::Work{op_, sums_, items, width}, job);
 }
 
 PendingStep Step::finish() && {
-  jobs_.insert(jobs_.begin(), {rows::Work{op_, sums_, 1, 1}, begin_});
+  jobs_.insert(jobs_.begin(), {gather::Work{op_, sums_, 1, 1}, begin_});
   read_.push_back(gradient_);
   return PendingStep([step = std::move(*this)] { step.apply(); });
 }

@@ -32,16 +32,16 @@ class Step {
   bool is_lazy() const { return operands_.rows != nullptr; }
 
   /// State with the parameter's shape.
-  rows::Matrix add_moment(std::string_view name, const Tensor& moment);
+  gather::Matrix add_moment(std::string_view name, const Tensor& moment);
 
   /// State with an element for each row.
-  rows::Matrix add_row_sums(std::string_view name, const Tensor& sums);
+  gather::Matrix add_row_sums(std::string_view name, const Tensor& sums);
 
   /// Counts steps for the bias corrections, in one way or the other.
   void add_powers(const Tensor& b1pow, const Tensor& b2pow, double b1, double b2);
   void add_counter(const Tensor& step, double b1, double b2);
 
-  Operands operands(rows::Matrix m, rows::Matrix v) const;
+  Operands operands(gather::Matrix m, gather::Matrix v) const;
   SquaresList new_squares(int64_t count);
 
   /// One item for each of the operands', unless `items` is given.
@@ -59,7 +59,7 @@ class Step {
   };
 
   Tensor add_written(std::string_view name, const Tensor& tensor);
-  rows::Matrix matrix_of(const Tensor& tensor) const;
+  gather::Matrix matrix_of(const Tensor& tensor) const;
   void add_flags(const MixedPrecision& mixed);
   void check_scalar(std::string_view name, const Tensor& scalar) const;
   void apply() const;
@@ -75,7 +75,7 @@ class Step {
   std::vector<Tensor> read_;  ///< The gradient, its rows and the two flags, at most.
   std::vector<Tensor> scratch_;
   std::vector<Written> written_;  ///< Six at most, which LAMB has.
-  std::vector<std::pair<rows::Work, Job>> jobs_;
+  std::vector<std::pair<gather::Work, Job>> jobs_;
 };
 
 }  // namespace skerry::optim

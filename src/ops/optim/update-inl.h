@@ -1,7 +1,7 @@
 // The optimisers' kernels. Included once for each SIMD target and once for CUDA: see
-// ops/rows/work.h. They are in the namespace of the lanes, where `process` is looked up.
+// ops/gather/work.h. They are in the namespace of the lanes, where `process` is looked up.
 
-namespace skerry::rows::SKERRY_LANES_NAMESPACE {
+namespace skerry::gather::SKERRY_LANES_NAMESPACE {
 
 /// One item's part of each operand.
 template <class Sum>
@@ -10,7 +10,9 @@ class Item {
   using Vector = typename Lanes<Sum>::Vector;
 
   SKERRY_LANES_INLINE Item(const optim::Operands& operands, int64_t item, Lanes<Sum> lanes)
-      : lanes_(lanes), unscale_(static_cast<Sum>(operands.factors->gradient)) {
+      : lanes_(lanes),
+        follows_(operands.follows),
+        unscale_(static_cast<Sum>(operands.factors->gradient)) {
     const int64_t row = operands.rows != nullptr ? operands.rows[item] : item;
     const int64_t place = operands.places != nullptr ? operands.places[item] : item;
     const int64_t left = operands.size - row * operands.width;
@@ -29,7 +31,12 @@ class Item {
   SKERRY_LANES_INLINE Vector g(int64_t i) const {
     return lanes_.load(g_ + i, g_count_ - i) * lanes_.all(unscale_);
   }
-  SKERRY_LANES_INLINE Vector p(int64_t i) const { return lanes_.load(p_ + i, count_ - i); }
+  SKERRY_LANES_INLINE Vector p(int64_t i) const {
+    const Vector own = lanes_.load(p_ + i, count_ - i);
+    if (!follows_) return own;
+    const Vector seen = lanes_.load(rounded_p_ + i, count_ - i);
+    return lanes_.if_equal(lanes_.rounded(own, rounded_p_.dtype), seen, own, seen);
+  }
   SKERRY_LANES_INLINE Vector m(int64_t i) const { return lanes_.load(m_ + i, count_ - i); }
   SKERRY_LANES_INLINE Vector v(int64_t i) const { return lanes_.load(v_ + i, count_ - i); }
 
@@ -42,6 +49,7 @@ class Item {
 
  private:
   Lanes<Sum> lanes_;
+  bool follows_;
   Sum unscale_;
   int64_t count_;
   int64_t g_count_;
@@ -60,6 +68,7 @@ SKERRY_LANES_INLINE void look_ahead(const optim::Operands& operands, int64_t ite
   if (operands.rows == nullptr || item + kItemsAhead >= operands.items) return;
   const int64_t row = operands.rows[item + kItemsAhead];
   lanes.prefetch(operands.p[row], operands.width);
+  if (operands.rounded_p.exists()) lanes.prefetch(operands.rounded_p[row], operands.width);
   if (operands.m.exists()) lanes.prefetch(operands.m[row], operands.width);
   if (operands.v.exists()) lanes.prefetch(operands.v[row], v_count);
 }
@@ -204,4 +213,4 @@ SKERRY_LANES_INLINE void process(const optim::Adam& job, int64_t index, Lanes<Su
   }
 }
 
-}  // namespace skerry::rows::SKERRY_LANES_NAMESPACE
+}  // namespace skerry::gather::SKERRY_LANES_NAMESPACE

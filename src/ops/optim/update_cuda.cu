@@ -1,6 +1,6 @@
 // Compiles the optimisers' kernels for a GPU.
+#include "ops/gather/cuda/lanes.cuh"
 #include "ops/optim/jobs.h"
-#include "ops/rows/cuda/lanes.cuh"
 
 // These need the lanes.
 #include "ops/optim/update-inl.h"
@@ -8,9 +8,9 @@
 
 namespace skerry::optim {
 
-void launch(OnCuda /*on*/, const Context& context, const rows::Work& work, const Job& job) {
+void launch(OnCuda /*on*/, const Context& context, const gather::Work& work, const Job& job) {
   visit_job(job, work.dtype, [&]<class Sum>(const auto& kind) {
-    rows::on_gpu::queue_items<Sum>(context, work, kind);
+    gather::on_gpu::queue_items<Sum>(context, work, kind);
   });
 }
 

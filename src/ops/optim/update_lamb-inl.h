@@ -1,6 +1,6 @@
 // LAMB's kernels. Included as update-inl.h is, after it.
 
-namespace skerry::rows::SKERRY_LANES_NAMESPACE {
+namespace skerry::gather::SKERRY_LANES_NAMESPACE {
 
 /// What to multiply elements by, so that the sum of their `squares` stays in the range of a `Sum`.
 template <class Sum>
@@ -87,4 +87,4 @@ SKERRY_LANES_INLINE void process(const optim::LambParameter& job, int64_t index,
   move_parameter(item, Moments<Sum>(job.adam), job.total.get(0), job.adam.lr, lanes);
 }
 
-}  // namespace skerry::rows::SKERRY_LANES_NAMESPACE
+}  // namespace skerry::gather::SKERRY_LANES_NAMESPACE

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "ops/rows/views.h"
+#include "ops/rows/jobs.h"
 #include "skerry/buffer.h"
 #include "skerry/embedding.h"
 

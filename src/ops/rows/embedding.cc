@@ -1,5 +1,6 @@
 #include "skerry/embedding.h"
 
+#include "base/math.h"
 #include "ops/rows/bags.h"
 #include "ops/rows/groups.h"
 #include "ops/rows/operands.h"
@@ -13,6 +14,17 @@ rows::Terms lookups(const Tensor& table, const Tensor& ids, int64_t padding = -1
           .count = ids.size(),
           .rows = rows::indices_of(ids),
           .skipped = padding};
+}
+
+Tensor checked_codes(std::string_view op, const Context& context, const Tensor& weight) {
+  Arguments(op, context).check("weight", weight, 2);
+  if (weight.shape()[1] <= rows::kCodingBytes) {
+    fail<TypeError>(op,
+                    "a uint8 weight must have 8-bit rows, each with {} more bytes for its scale "
+                    "and offset, got shape {}",
+                    rows::kCodingBytes, weight.shape());
+  }
+  return with_dense_rows(context, weight);
 }
 
 void check_bag_count(std::string_view op, const Tensor& grad, const rows::Bags& bags) {
@@ -64,12 +76,17 @@ SelectedRows embedding_backward(const Context& context, const Tensor& grad_outpu
 Tensor embedding_bag(const Context& context, const Tensor& ids, const Tensor& weight,
                      const EmbeddingBagOptions& options) {
   constexpr std::string_view kOp = "embedding_bag";
-  const Tensor table = rows::checked_matrix(kOp, context, "weight", weight);
-  const rows::Bags bags(kOp, context, ids, table.shape()[0], sum_dtype(table.dtype()), options);
+  const bool is_coded = weight.dtype() == DType::kUInt8;
+  const Tensor table = is_coded ? checked_codes(kOp, context, weight)
+                                : rows::checked_matrix(kOp, context, "weight", weight);
+  const DType dtype = is_coded ? DType::kFloat32 : table.dtype();
+  const int64_t width = table.shape()[1] - (is_coded ? rows::kCodingBytes : 0);
+  const rows::Bags bags(kOp, context, ids, table.shape()[0], sum_dtype(dtype), options);
   const Tensor weights = bags.given_weights();
-  Tensor out = Tensor::empty(context, {bags.segments().count, table.shape()[1]}, table.dtype());
+  Tensor out = Tensor::empty(context, {bags.segments().count, width}, dtype);
   const TensorOperation operation(context.stream(), kOp, {&bags.ids(), &table, &weights}, {&out});
   rows::Terms terms = lookups(table, bags.ids(), bags.padding());
+  terms.width = width;
   terms.weights = weights.raw_data();
   rows::sum_segments(kOp, context, terms, bags.segments(),
                      {.out = rows::matrix_of(out),
@@ -109,9 +126,11 @@ Tensor per_sample_weights_backward(const Context& context, const Tensor& grad_ou
   const Buffer<int32_t> owners = bags.owners();
   Tensor out = Tensor::empty(context, ids.shape(), options.per_sample_weights->dtype());
   const TensorOperation operation(context.stream(), kOp, {&bags.ids(), &table, &grad}, {&out});
-  rows::launch(context, {kOp, table.dtype(), ids.size(), width},
-               rows::DotRows{lookups(table, bags.ids(), bags.padding()), rows::matrix_of(grad),
-                             owners.data(), rows::reals_of(out)});
+  rows::launch(
+      context,
+      {kOp, table.dtype(), ceil_div(ids.size(), gather::kAbreast), width, gather::kAbreast},
+      rows::DotRows{lookups(table, bags.ids(), bags.padding()), rows::matrix_of(grad),
+                    owners.data(), rows::reals_of(out)});
   return out;
 }
 

@@ -21,13 +21,23 @@ struct Verdict {
   uint64_t first_unordered;
 };
 
-struct CheckId {
-  SKERRY_HOST_DEVICE void operator()(int64_t k, Verdict* verdict) const {
-    const int64_t id = ids[k];
-    if (id < 0 || id >= limit) lower_to(&verdict->first_outside, k);
-    // In this order, since the second test is a coin toss and the first is soon always false.
-    if (is_unset(&verdict->first_unordered) && k > 0 && ids[k - 1] >= id) {
-      lower_to(&verdict->first_unordered, k);
+/// Each call takes a run of ids.
+template <class Index>
+struct CheckIds {
+  SKERRY_HOST_DEVICE void operator()(int64_t i, Verdict* verdict) const {
+    const int64_t end = std::min((i + 1) * run, count);
+    // A sign bit is set for an id outside. Without a branch, the compiler vectorises this.
+    uint64_t signs = 0;
+    for (int64_t k = i * run; k < end; ++k) {
+      const auto id = static_cast<uint64_t>(int64_t{ids[k]});
+      signs |= id | (limit - 1 - id);
+    }
+    for (int64_t k = i * run; signs >> 63 != 0 && k < end; ++k) {
+      if (ids[k] < 0 || ids[k] >= limit) return lower_to(&verdict->first_outside, k);
+    }
+    if (!is_unset(&verdict->first_unordered)) return;
+    for (int64_t k = std::max<int64_t>(i * run, 1); k < end; ++k) {
+      if (ids[k - 1] >= ids[k]) return lower_to(&verdict->first_unordered, k);
     }
   }
 
@@ -39,7 +49,9 @@ struct CheckId {
 #endif
   }
 
-  Indices ids;
+  const Index* ids;
+  int64_t count;
+  int64_t run;
   int64_t limit;
 };
 
@@ -104,8 +116,11 @@ bool check_range(std::string_view op, const Context& context, std::string_view n
   if (ids.size() == 0) return true;
   auto found = new_verdict<Verdict>(context);
   const TensorOperation operation(context.stream(), op, {&ids}, {});
-  for_range(context.stream(), {ids.size(), op, kGrain}, CheckId{indices_of(ids), limit},
-            found.view());
+  const int64_t run = context.device() == cpu() ? 1024 : 1;
+  visit_dtype<int32_t, int64_t>(ids.dtype(), [&]<class Index>() {
+    for_range(context.stream(), {ceil_div(ids.size(), run), op, 4 * kGrain / run},
+              CheckIds<Index>{ids.data<Index>(), ids.size(), run, limit}, found.view());
+  });
   const Verdict verdict = read_element(context, found.view());
   if (verdict.first_outside != kNone) {
     fail<IndexError>(op, "{} must be in [0, {}), got {} at position {}", name, limit,
@@ -132,7 +147,8 @@ Tensor places_of_rows(std::string_view op, const Context& context, const Tensor&
 void sum_segments(std::string_view op, const Context& context, const Terms& terms,
                   const Segments& segments, const SumOutput& output) {
   if (segments.count == 0 || terms.width == 0) return;
-  const DType dtype = terms.source.first.dtype;
+  const DType stored = terms.source.first.dtype;
+  const DType dtype = stored == DType::kUInt8 ? DType::kFloat32 : stored;
   std::array<Tensor, kChunkLevels> memory;
   ChunkSums chunks;
   for (int level = 0; level < kChunkLevels; ++level) {

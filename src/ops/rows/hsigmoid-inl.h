@@ -1,15 +1,16 @@
-// Kernels of the hierarchical softmax. Included as gather-inl.h is, after it and after the
+// Kernels of the hierarchical softmax. Included as sums-inl.h is, after it and after the
 // platform's `softplus` and `sigmoid`.
 //
 // With s = z for branch 0 and -z for branch 1, a branch costs softplus(s). No term is negative and
 // none cancels, so probabilities near 0 and near 1 keep their digits.
 
-namespace skerry::rows::SKERRY_LANES_NAMESPACE {
+namespace skerry::gather::SKERRY_LANES_NAMESPACE {
 
-template <class T>
-SKERRY_LANES_INLINE auto logit(const Logits& logits, int64_t sample, int64_t node, Lanes<T> lanes) {
-  const auto z = dot(logits.x.row<T>(sample), logits.weight.row<T>(node), logits.width, lanes);
-  return logits.bias.data != nullptr ? z + logits.bias.get<typename Lanes<T>::Sum>(node) : z;
+using rows::AddBranchCosts, rows::BranchCosts, rows::FollowPaths;
+
+template <class Sum>
+SKERRY_LANES_INLINE Sum biased(const rows::Logits& logits, int64_t node, Sum product) {
+  return logits.bias.data != nullptr ? product + logits.bias.get<Sum>(node) : product;
 }
 
 template <class T>
@@ -19,17 +20,19 @@ SKERRY_LANES_INLINE void process(const FollowPaths& job, int64_t sample, Lanes<T
   const int64_t end = job.starts[sample + 1];
   const Sum* signs = job.signs.as<Sum>();
   Sum* scratch = job.scratch.as<Sum>();
-  const Terms path{job.logits.weight, job.logits.width, job.entries, job.nodes, scratch};
+  const Terms path{job.logits.weight, job.logits.width, job.entries, job.nodes};
 
   if (end < job.entries) lanes.prefetch(job.logits.x[sample + 1], path.width);
-  for (int64_t k = begin; k < end; ++k) {
-    look_ahead(path, k, lanes);
+  const auto open = [&](int64_t k) SKERRY_LANES_LAMBDA {
     if (job.logits.bias.data != nullptr && k + kLookahead < job.entries) {
-      lanes.prefetch(job.logits.bias + job.nodes[k + kLookahead], 1);
+      lanes.prefetch_line((job.logits.bias + job.nodes[k + kLookahead]).data);
     }
-    const Sum z = logit(job.logits, sample, job.nodes[k], lanes);
-    if (lanes.leads()) scratch[k] = signs[k] * z;
-  }
+    return RowPair<T, T>{job.logits.x.row<T>(sample), path.source.row<T>(job.nodes[k]),
+                         later_row<T>(path, k)};
+  };
+  dot_each(lanes, begin, end, path.width, open, [&](int64_t k, Sum product) SKERRY_LANES_LAMBDA {
+    scratch[k] = signs[k] * biased(job.logits, job.nodes[k], product);
+  });
   lanes.sync();
 
   if (!job.is_backward) {
@@ -48,11 +51,10 @@ SKERRY_LANES_INLINE void process(const FollowPaths& job, int64_t sample, Lanes<T
     lanes.store(grad_loss * slope, scratch + k, end - k);
   }
   lanes.sync();
-  for (int64_t first = 0; first < path.width; first += ColumnSums<T>::columns(lanes)) {
-    ColumnSums<T> sums(lanes, first, path.width);
-    sums.add_terms(path, begin, end, /*prefetches=*/false);  // The rows were just read.
-    sums.store(job.grad_x[sample]);
-  }
+  for_each_strip(lanes, path.width, [&](auto& strip) SKERRY_LANES_LAMBDA {
+    for (int64_t k = begin; k < end; ++k) strip.add(path.source.row<T>(job.nodes[k]), scratch[k]);
+    strip.store(job.grad_x.row<T>(sample));
+  });
 }
 
 template <class T>
@@ -63,12 +65,15 @@ SKERRY_LANES_INLINE void process(const BranchCosts& job, int64_t item, Lanes<T> 
   const int64_t begin = item / job.samples * BranchCosts::kRun;
   const int64_t end = begin + BranchCosts::kRun < job.nodes ? begin + BranchCosts::kRun : job.nodes;
   Sum* costs = job.costs.row<Sum>(sample);
-  for (int64_t node = begin; node < end; ++node) {
-    const Sum z = logit(job.logits, sample, node, lanes);
-    if (!lanes.leads()) continue;
-    costs[node] = z;
-    costs[job.nodes + node] = -z;
-  }
+  const auto open = [&](int64_t node) SKERRY_LANES_LAMBDA {
+    const T* row = job.logits.weight.row<T>(node);
+    return RowPair<T, T>{job.logits.x.row<T>(sample), row, row};
+  };
+  const auto put = [&](int64_t node, Sum product) SKERRY_LANES_LAMBDA {
+    costs[node] = biased(job.logits, node, product);
+    costs[job.nodes + node] = -costs[node];
+  };
+  dot_each(lanes, begin, end, job.logits.width, open, put);
   lanes.sync();
   for (int bit = 0; bit < 2; ++bit, costs += job.nodes) {
     for (int64_t node = begin; node < end; node += lanes.step()) {
@@ -91,4 +96,4 @@ SKERRY_LANES_INLINE void process(const AddBranchCosts& job, int64_t item, Lanes<
   job.out[sample].set(leaf, log_prob);
 }
 
-}  // namespace skerry::rows::SKERRY_LANES_NAMESPACE
+}  // namespace skerry::gather::SKERRY_LANES_NAMESPACE

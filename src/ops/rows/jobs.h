@@ -4,13 +4,18 @@
 #include <cstdint>
 #include <variant>
 
+#include "ops/gather/views.h"
+#include "ops/gather/work.h"
 #include "ops/platform.h"
-#include "ops/rows/views.h"
-#include "ops/rows/work.h"
 
 namespace skerry::rows {
 
-/// A list whose entry k is weights[k] × source[rows[k]].
+using gather::Indices, gather::Matrix, gather::Reals, gather::Segments, gather::Work;
+
+/// The float32 scale and then the offset that follow the codes of an 8-bit row.
+inline constexpr int64_t kCodingBytes = 8;
+
+/// A list whose entry k is weights[k] × source[rows[k]]. A uint8 source has 8-bit rows.
 struct Terms {
   Matrix source;
   int64_t width;
@@ -62,7 +67,8 @@ struct CopyRows {
   Matrix out;
 };
 
-/// out[k] = source[rows[k]] · others[owners[k]], or 0 for the skipped row.
+/// out[k] = source[rows[k]] · others[owners[k]], or 0 for the skipped row. An item is `kAbreast` of
+/// them.
 struct DotRows {
   Terms terms;
   Matrix others;

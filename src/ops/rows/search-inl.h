@@ -4,7 +4,20 @@
 // may drop each node that is less likely than the k-th best class so far. It needs room for k
 // classes and one path, where a best-first search may need it for the whole tree.
 
-namespace skerry::rows::SKERRY_LANES_NAMESPACE {
+namespace skerry::gather::SKERRY_LANES_NAMESPACE {
+
+using rows::Candidate, rows::SearchTree;
+
+template <class T>
+SKERRY_LANES_INLINE auto logit(const rows::Logits& logits, int64_t sample, int64_t node,
+                               Lanes<T> lanes) {
+  auto sums = lanes.all(0);
+  for (int64_t i = 0; i < logits.width; i += lanes.step()) {
+    sums = lanes.mul_add(lanes.load(logits.x.row<T>(sample) + i, logits.width - i),
+                         lanes.load(logits.weight.row<T>(node) + i, logits.width - i), sums);
+  }
+  return biased(logits, node, lanes.sum(sums));
+}
 
 SKERRY_LANES_INLINE bool is_worse(Candidate a, Candidate b) {
   return a.log_prob < b.log_prob || (a.log_prob == b.log_prob && a.id > b.id);
@@ -70,4 +83,4 @@ SKERRY_LANES_INLINE void process(const SearchTree& job, int64_t sample, Lanes<T>
   }
 }
 
-}  // namespace skerry::rows::SKERRY_LANES_NAMESPACE
+}  // namespace skerry::gather::SKERRY_LANES_NAMESPACE

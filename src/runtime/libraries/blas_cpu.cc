@@ -127,12 +127,66 @@ void multiply_tiles(const Routines<T>& routines, const Product& p) {
   });
 }
 
+template <class T>
+T element(const auto& matrix, int64_t item, int64_t row, int64_t column) {
+  if (matrix.transpose != Transpose::kNo) std::swap(row, column);
+  const T value = static_cast<const T*>(
+      matrix.data)[item * matrix.batch_stride + row * matrix.row_stride + column];
+  if constexpr (!std::is_floating_point_v<T>) {
+    if (matrix.transpose == Transpose::kConjugate) return std::conj(value);
+  }
+  return value;
+}
+
+/// For a machine without OpenBLAS. A task takes a block of c, and packs a panel of b at a time.
+template <class T>
+void multiply_plainly(const Product& p) {
+  constexpr int64_t kRows = 64;
+  constexpr int64_t kColumns = 16;
+  constexpr int64_t kDepth = 128;
+  const int64_t across = ceil_div(p.n, kColumns);
+  const int64_t blocks = ceil_div(p.m, kRows) * across;
+  parallel_for(p.count * blocks, 1, [&](int64_t task, int64_t /*end*/) {
+    const int64_t item = task / blocks;
+    const int64_t top = task % blocks / across * kRows;
+    const int64_t left = task % across * kColumns;
+    const int64_t rows = std::min(kRows, p.m - top);
+    const int64_t columns = std::min(kColumns, p.n - left);
+    T sums[kRows][kColumns] = {};
+    T panel[kDepth][kColumns] = {};
+    for (int64_t first = 0; first < p.k; first += kDepth) {
+      const int64_t depth = std::min(kDepth, p.k - first);
+      for (int64_t k = 0; k < depth; ++k) {
+        for (int64_t j = 0; j < columns; ++j)
+          panel[k][j] = element<T>(p.b, item, first + k, left + j);
+      }
+      for (int64_t i = 0; i < rows; ++i) {
+        T part[kColumns] = {};
+        for (int64_t k = 0; k < depth; ++k) {
+          const T factor = element<T>(p.a, item, top + i, first + k);
+          for (int64_t j = 0; j < kColumns; ++j) part[j] += factor * panel[k][j];
+        }
+        for (int64_t j = 0; j < kColumns; ++j) sums[i][j] += part[j];
+      }
+    }
+    const T beta = scalar_as<T>(p.beta);
+    for (int64_t i = 0; i < rows; ++i) {
+      T* c =
+          static_cast<T*>(p.c.data) + item * p.c.batch_stride + (top + i) * p.c.row_stride + left;
+      for (int64_t j = 0; j < columns; ++j) {
+        c[j] = scalar_as<T>(p.alpha) * sums[i][j] + (beta == T{0} ? beta : beta * c[j]);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void multiply_on_cpu(const Stream& stream, const Product& product) {
   visit_dtype<float, double, std::complex<float>, std::complex<double>>(
       product.dtype, [&]<class T>() {
-        // Outside the task, so that a missing library is an error at the call.
+        if (!has_openblas()) return enqueue(stream, [product] { multiply_plainly<T>(product); });
+        // Outside the task, so that a missing routine is an error at the call.
         static const Routines<T> routines(openblas(product.op));
         enqueue(stream, [product] { multiply_tiles(routines, product); });
       });

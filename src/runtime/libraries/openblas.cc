@@ -5,12 +5,14 @@
 namespace skerry::detail {
 namespace {
 
+constexpr const char* kFile = "libopenblas.so.0";
+
 /// The results of `openblas_get_parallel`.
 enum class Build : uint8_t { kSerial = 0, kPthreads = 1, kOpenMp = 2 };
 
 struct OpenBlas {
   explicit OpenBlas(std::string_view op)
-      : library(op, "libopenblas.so.0", "OpenBLAS (libopenblas0-openmp on Debian and Ubuntu)"),
+      : library(op, kFile, "OpenBLAS (libopenblas0-openmp on Debian and Ubuntu)"),
         build(static_cast<Build>(library.function<int()>("openblas_get_parallel")())) {
     if (build == Build::kOpenMp) {
       get_threads = openmp_function<int()>("omp_get_max_threads");
@@ -42,6 +44,11 @@ const OpenBlas& loaded(std::string_view op = "OpenBLAS") {
 }
 
 }  // namespace
+
+bool has_openblas() {
+  static const bool is_there = dlopen(kFile, RTLD_NOW | RTLD_LOCAL) != nullptr;
+  return is_there;
+}
 
 const SharedLibrary& openblas(std::string_view op) { return loaded(op).library; }
 

@@ -12,6 +12,9 @@ namespace skerry::detail {
 /// OpenBLAS has scratch for a fixed number of concurrent calls, 128 in common builds.
 inline constexpr int kMaxOpenBlasCalls = 64;
 
+/// Whether it can be loaded. If not, plain loops stand in for it.
+bool has_openblas();
+
 /// Loads it on first use.
 const SharedLibrary& openblas(std::string_view op);
 

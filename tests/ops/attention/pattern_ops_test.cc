@@ -61,7 +61,78 @@ class PatternOpsTest : public GraphTest {
       }
     });
   }
+
+  /// Means, maxima and additive scores, for two slices. Operands are quarters, so that products are
+  /// exact and ties are many.
+  void expect_others_match(const Graph& graph, const Dims& members, int64_t width, DType dtype) {
+    SCOPED_TRACE(graph.pattern.summary() + ", width " + std::to_string(width));
+    const reference::EdgeLists edges = graph.for_slices(members);
+    const Pattern& p = graph.pattern;
+    const auto operand = [&](const Dims& shape) {
+      Values values(*checked_product(shape));
+      for (double& value : values) value = 0.25 * static_cast<double>(random_int(random, -6, 6));
+      return upload(context, values, shape, dtype);
+    };
+    const Tensor a = operand({2, edges.num_rows, width});
+    const Tensor b = operand({edges.num_columns, 2, width}).permute({1, 0, 2});
+    const Tensor x = operand({2, edges.nnz});
+    const Tensor w = operand({2, width});
+    std::vector<Values> expected;
+    for (const reference::Product& product :
+         {reference::spmm_mean(edges, download(x), download(b), download(a), width),
+          reference::spmm_max(edges, download(x), download(b), download(a), width),
+          reference::additive_scores(edges, download(a), download(b), download(w), download(x),
+                                     width, 0.3)}) {
+      expected.insert(expected.end(), {product.result, product.left, product.right});
+      if (!product.weight.empty()) expected.push_back(product.weight);
+    }
+    const auto run = [&] {
+      std::vector<Tensor> all;
+      for (const Pooling reduce : {Pooling::kMean, Pooling::kMax}) {
+        const SpmmGradients grads = spmm_backward(context, a, x, p, b, {.reduce = reduce});
+        all.insert(all.end(), {spmm(context, x, p, b, reduce), *grads.values, *grads.b});
+      }
+      const AdditiveScoresGradients grads = additive_scores_backward(context, x, a, b, w, p, 0.3);
+      all.insert(all.end(),
+                 {additive_scores(context, a, b, w, p, 0.3), grads.a, grads.b, grads.weight});
+      return all;
+    };
+    for_each_simd_target(device, [&] {
+      const std::vector<Tensor> results = repeatably(device, run);
+      for (size_t i = 0; i < results.size(); ++i) {
+        EXPECT_TRUE(is_close(results[i], expected[i])) << "result " << i;
+      }
+    });
+  }
 };
+
+TEST_P(PatternOpsTest, MeansMaximaAndAdditiveScoresMatchTheReference) {
+  expect_others_match(mixed(true, {2}), {0, 1}, 3, DType::kFloat32);
+  for (const DType dtype : kRealDtypes) {
+    for (const int64_t width : {16, 125})
+      expect_others_match(scattered(9, 7, 20), {0, 0}, width, dtype);
+  }
+}
+
+TEST_P(PatternOpsTest, AMaximumMayBeNegativeOrNanAndIsZeroWithoutEntries) {
+  const Pattern p = from_edges({0, 0, 2, 2}, {0, 1, 2, 0}, {3, 3}).pattern;
+  const Values out = download(spmm(context, upload(context, {1, 1, 1, 1}, {4}), p,
+                                   upload(context, {-2, -3, NAN}, {3, 1}), Pooling::kMax));
+  EXPECT_THAT(out, ElementsAre(-2, 0, ::testing::IsNan()));
+}
+
+TEST_P(PatternOpsTest, ScatteredHubsAreSummedInPieces) {
+  expect_matches(scattered(2, 900, is_small() ? 700 : 5000), {2}, {0, 0}, 9, DType::kFloat32);
+}
+
+TEST_P(PatternOpsTest, RangesAreRowsOfNeighbouringColumns) {
+  const auto list = [&](const Dims& values) { return upload_indices(context, values, {3}); };
+  const Graph graph = listed(Pattern::from_ranges(context, list({1, 4, 0}), list({3, 2, 1}), 4));
+  EXPECT_THAT(graph.rows, ElementsAre(0, 0, 2));
+  EXPECT_THAT(graph.columns, ElementsAre(1, 2, 0));
+  EXPECT_ERROR(IndexError, "ends must be at least 0 and below 5, got 5 at element 1",
+               Pattern::from_ranges(context, list({0, 0, 0}), list({1, 5, 1}), 4));
+}
 
 TEST_P(PatternOpsTest, MatchTheReferenceInEveryDtype) {
   const Graph graph = mixed(true);

@@ -1,6 +1,8 @@
 #include "skerry/embedding.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 
 #include "ops/rows/fixture.h"
@@ -87,6 +89,33 @@ TEST_P(SelectedRowsTest, PredicatesAndScalingKeepTheRows) {
   }
 }
 
+using ByteRowsTest = RowsFixture;
+
+TEST_P(ByteRowsTest, AreSummedAsTheFloatsThatTheyStandFor) {
+  constexpr int64_t kHeight = 5;
+  for (const int64_t width : {3, 64, 77}) {
+    std::vector<uint8_t> bytes;
+    Values decoded;
+    for (int row = 0; row < kHeight; ++row) {
+      const std::array coding{0.125F * static_cast<float>(row), -3.5F};
+      for (int64_t i = 0; i < width; ++i) {
+        bytes.push_back(static_cast<uint8_t>(random_int(random, 0, 255)));
+        decoded.push_back(static_cast<float>(bytes.back()) * coding[0] + coding[1]);
+      }
+      std::ranges::copy(std::bit_cast<std::array<uint8_t, 8>>(coding), std::back_inserter(bytes));
+    }
+    const Tensor codes = Tensor::from_values(context, bytes, {kHeight, width + 8});
+    const Tensor list = ids(random_ids(140, kHeight));
+    const EmbeddingBagOptions options{.offsets = ids({0, 0, 3}), .padding_idx = 1};
+    const Tensor floats = upload(context, decoded, {kHeight, width}, DType::kFloat64);
+    for_each_simd_target(device, [&] {
+      EXPECT_TRUE(is_close(embedding_bag(context, list, codes, options),
+                           download(embedding_bag(context, list, floats, options))));
+    });
+  }
+}
+
+SKERRY_TEST_ON(places(), ByteRowsTest);
 SKERRY_TEST_ON(places(), SelectedRowsTest);
 
 using EmbeddingTest = RowsFixture;

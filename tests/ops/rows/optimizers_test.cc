@@ -253,6 +253,17 @@ TEST_P(OptimizerTest, ClippingTakesAnyMixOfGradients) {
   EXPECT_THAT(download(wide), printed_as({0, -4.0 / 1024}));
 }
 
+TEST_P(OptimizerTest, AMasterFollowsOnlyTheElementsThatWereWritten) {
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
+    for_each_simd_target(device, [&] {
+      const Tensor master = upload(context, {1.0001, 1.0001}, {2});
+      sgd_step(context, upload(context, {1, 5}, {2}, dtype), upload(context, {1, 1}, {2}, dtype),
+               {}, {.lr = 0.25}, {.master = master, .master_follows = true});
+      EXPECT_THAT(download(master), printed_as({0.7501, 4.75}));
+    });
+  }
+}
+
 SKERRY_TEST_ON(places(), OptimizerTest);
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "skerry/blas.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -270,7 +271,7 @@ TEST(Blas, StartsNoThreadsBeyondTheCount) {
   EXPECT_EXIT(in_new_process(), ::testing::ExitedWithCode(0), "");
 }
 
-TEST(Blas, SaysWhatToInstall) {
+TEST(Blas, WorksWithoutOpenBlas) {
   // The loader stops at an empty file of the library's name.
   const std::filesystem::path folder =
       ::testing::TempDir() + "skerry_no_openblas_" + std::to_string(getuid());
@@ -281,15 +282,17 @@ TEST(Blas, SaysWhatToInstall) {
   setenv("LD_LIBRARY_PATH", (folder.string() + (path.empty() ? "" : ":") + path).c_str(), 1);
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto in_new_process = [] {
-    try {
-      product_error<float>(Stream(cpu()), {Routine::kGemm, 2, 2, 2});
-    } catch (const DeviceError& error) {
-      std::fputs(error.what(), stderr);
+    double worst = dlopen("libopenblas.so.0", RTLD_NOW) == nullptr ? 0 : 2;
+    for (const Transpose a : {Transpose::kNo, Transpose::kYes, Transpose::kConjugate}) {
+      for (const ProductCase& test : {ProductCase{Routine::kGemm, 70, 19, 131, a, a},
+                                      ProductCase{Routine::kGemv, 70, 1, 131, a}}) {
+        worst = std::max({worst, product_error<float>(Stream(cpu()), test),
+                          product_error<std::complex<double>>(Stream(cpu()), test)});
+      }
     }
-    _exit(0);
+    _exit(worst <= 1 ? 0 : 1);
   };
-  EXPECT_EXIT(in_new_process(), ::testing::ExitedWithCode(0),
-              "gemm: cannot load libopenblas.so.0 .*Install OpenBLAS .libopenblas0-openmp");
+  EXPECT_EXIT(in_new_process(), ::testing::ExitedWithCode(0), "");
   setenv("LD_LIBRARY_PATH", path.c_str(), 1);
   std::filesystem::remove_all(folder);
 }

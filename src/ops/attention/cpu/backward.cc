@@ -85,7 +85,7 @@ class RowPass : public Gradients<Sum> {
     std::array<int32_t, kTile + kAhead> rows{};
     std::iota(rows.begin(), rows.begin() + block.count, 0);
     const Batch diagonal{rows.data(), kCounting.data(), block.count, nullptr, 0};
-    primitives_.dots(diagonal, value_side_.rows(), like_values(in_.out).from(block.first), 1, false,
+    primitives_.dots(diagonal, value_side_.rows(), like_values(in_.out).from(block.first), 1,
                      slopes_);
     const Sum* statistics = static_cast<const Sum*>(in_.statistics) + 2 * first_row();
     for (int64_t line = 0; line < block.count; ++line) {

@@ -43,9 +43,7 @@ class ListEngine {
     } else if (end + kAhead > layout_.num_listed) {
       batch_.neighbours = overhung(batch_.neighbours, kept_neighbours_);
     }
-    if (batch_.count == 0) return false;
-    batch_.span = sampled_span();
-    return true;
+    return batch_.count > 0;
   }
 
   int64_t first_place() const { return 0; }
@@ -82,7 +80,7 @@ class ListEngine {
   }
 
   void multiply(Panel<Sum>& own, Strided others, Sum scale, Sum* out) const {
-    primitives_.dots(batch_, own.rows(), others, scale, false, out);
+    primitives_.dots(batch_, own.rows(), others, scale, out);
   }
 
   void accumulate(const Sum* weights, Strided others, const Sum* keep, Padded<Sum> sums) const {
@@ -113,7 +111,7 @@ class ListEngine {
 
   /// out[place] += scale × own[line]·edges[entry].
   void add_edge_products(Panel<Sum>& own, Strided edges, Sum scale, Sum* out) {
-    primitives_.dots(by_entry(), own.rows(), edges, scale, true, out);
+    add_dots(by_entry(), own.rows(), edges, scale, out);
   }
 
   /// out[place] += scale × others[neighbour]·edges[entry], with the same bits. `spare` has room for
@@ -125,8 +123,8 @@ class ListEngine {
       for (int64_t i = 0; i < count; ++i) {
         primitives_.load(others.from(batch_.neighbours[first + i]), 1, spare.from(i));
       }
-      primitives_.dots({all.neighbours + first, kCounting.data(), count, nullptr, 0}, spare, edges,
-                       scale, true, out + first);
+      add_dots({all.neighbours + first, kCounting.data(), count, nullptr, 0}, spare, edges, scale,
+               out + first);
     }
   }
 
@@ -148,15 +146,10 @@ class ListEngine {
 
   using Indices = std::array<int32_t, kCapacity + kAhead>;
 
-  int64_t sampled_span() const {
-    constexpr int64_t kStep = 17;
-    int32_t lowest = batch_.neighbours[batch_.count - 1];
-    int32_t highest = lowest;
-    for (int64_t e = 0; e < batch_.count; e += kStep) {
-      lowest = std::min(lowest, batch_.neighbours[e]);
-      highest = std::max(highest, batch_.neighbours[e]);
-    }
-    return highest - lowest + 1;
+  void add_dots(const Batch& batch, Padded<Sum> own, Strided edges, Sum scale, Sum* out) const {
+    std::array<Sum, kCapacity> products;
+    primitives_.dots(batch, own, edges, scale, products.data());
+    for (int64_t e = 0; e < batch.count; ++e) out[e] += products[e];
   }
 
   /// Whether the entries' numbers follow each other, as those of a sorted CSR matrix do.

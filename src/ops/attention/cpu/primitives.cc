@@ -9,10 +9,14 @@
 #include <hwy/highway.h>
 
 #include "ops/attention/cpu/dense-inl.h"
-#include "ops/attention/cpu/gather-inl.h"
 #include "ops/attention/cpu/softmax-inl.h"
+#include "ops/gather/cpu/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
+#include "ops/gather/engine-inl.h"
+// In this order.
+#include "ops/attention/cpu/batch-inl.h"
+
 namespace skerry::attention::HWY_NAMESPACE {
 
 template <class T, class Sum = SumType<T>>

@@ -77,7 +77,6 @@ struct Batch {
   int64_t count;
   const Segment* segments;
   int64_t num_segments;
-  int64_t span = INT32_MAX;  ///< Roughly the range of the neighbours, and at least 1.
 };
 
 /// The online softmax of a block of lines.
@@ -117,9 +116,9 @@ struct Primitives {
   /// c = c × factors[row] + aᵀ b, where `b` and `c` hold vectors.
   void (*accumulate)(const Gemm<Sum>&);
 
-  /// out[e] = scale × own[line]·others[neighbour], plus the old out[e] if `adds`. The bits do not
-  /// depend on which of the two vectors is which.
-  void (*dots)(const Batch&, Padded<Sum> own, Strided others, Sum scale, bool adds, Sum* out);
+  /// out[e] = scale × own[line]·others[neighbour]. The bits do not depend on which of the two
+  /// vectors is which.
+  void (*dots)(const Batch&, Padded<Sum> own, Strided others, Sum scale, Sum* out);
 
   /// sums[line] = sums[line] × keep[line] + Σ weights[e] × others[neighbour].
   void (*combine)(const Batch&, const Sum* weights, Strided others, const Sum* keep,

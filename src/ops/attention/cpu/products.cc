@@ -1,9 +1,9 @@
-// SDDMM and SpMM on the CPU.
+// SDDMM and SpMM on the CPU, for a pattern that is mostly tiles. Others go straight to lists.h.
 #include <algorithm>
 
 #include "base/real.h"
 #include "ops/attention/cpu/walk.h"
-#include "ops/attention/kernels.h"
+#include "ops/attention/lists.h"
 
 namespace skerry::attention {
 namespace {
@@ -97,16 +97,37 @@ void queue_product(const Context& context, const Plan& plan, Lines lines, const 
   });
 }
 
+bool is_mostly_listed(const Context& context, const Plan& plan) {
+  return 2 * plan.layout(context, Lines::kRows).num_listed > plan.runs.size();
+}
+
 }  // namespace
 
 void sample_products(OnCpu /*on*/, const Context& context, const Plan& plan,
                      const Product& product) {
-  queue_product<SamplePass>(context, plan, Lines::kRows, product);
+  if (!is_mostly_listed(context, plan)) {
+    return queue_product<SamplePass>(context, plan, Lines::kRows, product);
+  }
+  walk_lists("sddmm", context, plan, Lines::kRows, ListOp::kDots,
+             {.dtype = product.dtype,
+              .slices = product.slices,
+              .width = product.width,
+              .by_line = product.by_line,
+              .by_neighbour = product.by_neighbour,
+              .out = product.values});
 }
 
 void sum_neighbours(OnCpu /*on*/, const Context& context, const Plan& plan, Lines lines,
                     const Product& product) {
-  queue_product<SumPass>(context, plan, lines, product);
+  if (!is_mostly_listed(context, plan))
+    return queue_product<SumPass>(context, plan, lines, product);
+  walk_lists("spmm", context, plan, lines, ListOp::kSum,
+             {.dtype = product.dtype,
+              .slices = product.slices,
+              .width = product.width,
+              .by_neighbour = product.by_neighbour,
+              .values = product.values,
+              .out = product.by_line});
 }
 
 }  // namespace skerry::attention

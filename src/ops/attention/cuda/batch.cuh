@@ -8,22 +8,7 @@
 
 namespace skerry::attention::gpu {
 
-inline constexpr int kBatch = 4;
-
-/// A value for each entry of a batch.
-template <class Value>
-struct Each {
-  __device__ Value& operator[](int i) { return at[i]; }
-  __device__ const Value& operator[](int i) const { return at[i]; }
-
-  Value at[kBatch];
-};
-
-/// Value i is `make(i)`.
-template <class Make>
-__device__ __forceinline__ auto each(Make make) -> Each<decltype(make(0))> {
-  return {{make(0), make(1), make(2), make(3)}};
-}
+inline constexpr int kBatch = gather::kAbreast;
 
 __device__ __forceinline__ bool has_bit(unsigned bits, int i) { return (bits >> i & 1) != 0; }
 

@@ -1,4 +1,4 @@
-// The gather engine: a team of lanes walks one line, and each lane sums one chunk of the result.
+// A team of lanes walks one line, tiles and list, and each lane sums one chunk of the result.
 // A result wider than a warp's chunks is cut into strips, each with a team of its own.
 //
 // A `Pass` says what to do with the entries. It has
@@ -16,7 +16,6 @@
 
 #include "ops/attention/cuda/cursor.cuh"
 #include "ops/attention/cuda/jobs.cuh"
-#include "ops/attention/cuda/team.cuh"
 #include "ops/cuda/launch.cuh"
 
 namespace skerry::attention::gpu {
@@ -26,6 +25,39 @@ inline constexpr int kGatherThreads = 128;
 /// float32 is summed in runs of so many batches, since one running sum would drift past its
 /// promised accuracy on a line with many tiles.
 inline constexpr int kBatchesPerRun = 64;
+
+/// One chunk of each of four rows, or zeros for those outside `live`.
+template <class Source, class Index>
+__device__ __forceinline__ Each<uint4> load_each(const Source& from, const Each<Index>& rows,
+                                                 unsigned live, int chunk) {
+  return each([&](int i) { return has_bit(live, i) ? from.load(rows[i], chunk) : uint4{}; });
+}
+
+/// This lane's part of own[line]·others[neighbours[i]].
+template <class T>
+__device__ __forceinline__ Each<Wide<T>> partial_dots(const Team& team, const ChunkedRows<T>& own,
+                                                      int32_t line, const ChunkedRows<T>& others,
+                                                      const Each<int32_t>& neighbours,
+                                                      unsigned live) {
+  Each<Wide<T>> sums{};
+  team.for_each_chunk(own.chunks, [&](int chunk) {
+    const Each<uint4> chunks = load_each(others, neighbours, live, chunk);
+    const auto share = Share<T>::of(own.load(line, chunk));
+    sums = each([&](int i) { return share.add_dot(Share<T>::of(chunks[i]), sums[i]); });
+  });
+  return sums;
+}
+
+/// Adds weights[i] × a chunk of from[rows[i]]. Weights outside `live` are zero.
+template <class T, class Source, class Index>
+__device__ __forceinline__ void add_rows(Share<T>& sum, int chunk, const Each<Wide<T>>& weights,
+                                         const Source& from, const Each<Index>& rows,
+                                         unsigned live) {
+  if (chunk >= from.chunks) return;
+  const Each<uint4> chunks = load_each(from, rows, live, chunk);
+#pragma unroll
+  for (int i = 0; i < kBatch; ++i) sum.add(weights[i], Share<T>::of(chunks[i]));
+}
 
 /// Where a lane works.
 struct Seat {

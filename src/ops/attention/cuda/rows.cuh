@@ -8,9 +8,12 @@
 
 #include "base/check.h"
 #include "ops/attention/kernels.h"
-#include "ops/cuda/elements.cuh"
+#include "ops/gather/cuda/team.cuh"
 
 namespace skerry::attention::gpu {
+
+using gather::on_gpu::Each, gather::on_gpu::each, gather::on_gpu::Share, gather::on_gpu::Team,
+    gather::on_gpu::team_size;
 
 /// Throws unless a `Slice` can name each of them.
 inline void check_slices(std::string_view op, const Slices& slices) {
@@ -46,47 +49,6 @@ struct Slice {
 
   uint32_t batch;
   uint32_t head;
-};
-
-/// The elements of a chunk, widened.
-template <class T>
-struct Share {
-  static constexpr int kSize = kPerChunk<T>;
-
-  __device__ __forceinline__ static Share of(uint4 chunk) {
-    const auto elements = std::bit_cast<Pack<T, kSize>>(chunk);
-    Share share;
-#pragma unroll
-    for (int e = 0; e < kSize; ++e) share.at[e] = widen(elements.at[e]);
-    return share;
-  }
-
-  __device__ __forceinline__ uint4 rounded() const {
-    Pack<T, kSize> elements;
-#pragma unroll
-    for (int e = 0; e < kSize; ++e) elements.at[e] = narrow<T>(at[e]);
-    return std::bit_cast<uint4>(elements);
-  }
-
-  __device__ __forceinline__ Share times(Wide<T> factor) const {
-    Share share;
-#pragma unroll
-    for (int e = 0; e < kSize; ++e) share.at[e] = at[e] * factor;
-    return share;
-  }
-
-  __device__ __forceinline__ void add(Wide<T> factor, const Share& other) {
-#pragma unroll
-    for (int e = 0; e < kSize; ++e) at[e] = fma(factor, other.at[e], at[e]);
-  }
-
-  __device__ __forceinline__ Wide<T> add_dot(const Share& other, Wide<T> sum) const {
-#pragma unroll
-    for (int e = 0; e < kSize; ++e) sum = fma(at[e], other.at[e], sum);
-    return sum;
-  }
-
-  Wide<T> at[kSize];
 };
 
 /// A vector's length, and the distance between two, is at most this. So a chunk's address takes one

@@ -38,8 +38,8 @@ struct Scorer : SliceOperands<T> {
     if (edges) {
       const Rows<T> by_entry(edges, seat.slice, width);
       seat.team.for_each_chunk(by_row.chunks, [&](int chunk) {
-        const Each<uint4> a = gather(by_row, batch.rows, live, chunk);
-        const Each<uint4> b = gather(by_entry, batch.entries, live, chunk);
+        const Each<uint4> a = load_each(by_row, batch.rows, live, chunk);
+        const Each<uint4> b = load_each(by_entry, batch.entries, live, chunk);
         sums = each([&](int i) { return Share<T>::of(a[i]).add_dot(Share<T>::of(b[i]), sums[i]); });
       });
     }

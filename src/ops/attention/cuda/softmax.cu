@@ -1,8 +1,8 @@
 // The softmax over each row's entries, and its gradient. A team of lanes takes a row, except that
 // a long row waits until the whole block is free for it.
 #include "base/visit_dtype.h"
+#include "ops/attention/cuda/batch.cuh"
 #include "ops/attention/cuda/sums.cuh"
-#include "ops/attention/cuda/team.cuh"
 #include "ops/cuda/launch.cuh"
 
 namespace skerry::attention {

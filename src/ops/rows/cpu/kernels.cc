@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "base/real.h"
-#include "ops/rows/cpu/queue.h"
+#include "ops/gather/cpu/queue.h"
 #include "ops/rows/jobs.h"
 #include "simd/targets.h"
 
@@ -13,11 +13,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "ops/rows/cpu/lanes-inl.h"
+#include "ops/gather/cpu/lanes-inl.h"
 #include "simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace skerry::rows::HWY_NAMESPACE {
+namespace skerry::gather::HWY_NAMESPACE {
 
 template <class Vector>
 HWY_NOINLINE Vector softplus(Vector s) {
@@ -34,9 +34,11 @@ HWY_NOINLINE Vector sigmoid(Vector s) {
   return hn::IfThenElse(hn::Lt(s, hn::Zero(d)), odds, one) / (one + odds);
 }
 
-}  // namespace skerry::rows::HWY_NAMESPACE
+}  // namespace skerry::gather::HWY_NAMESPACE
 
-#include "ops/rows/gather-inl.h"
+#include "ops/gather/engine-inl.h"
+#include "ops/rows/sums-inl.h"
+// In this order.
 #include "ops/rows/hsigmoid-inl.h"
 #include "ops/rows/search-inl.h"
 HWY_AFTER_NAMESPACE();
@@ -47,6 +49,7 @@ namespace {
 
 template <class T, class Kind>
 void queue(const Context& context, const Work& work, const Kind& job) {
+  using namespace gather;  // For the namespaces of the targets.
   queue_items(context, work, job, SKERRY_SIMD_DISPATCH(Kernel<T>::template run<Kind>));
 }
 

@@ -2,12 +2,12 @@
 
 #include <cstdint>
 
-#include "ops/rows/work.h"
+#include "ops/gather/work.h"
 #include "skerry/context.h"
 #include "skerry/operation.h"
 #include "skerry/parallel.h"
 
-namespace skerry::rows {
+namespace skerry::gather {
 
 /// Queues `kernel(job, begin, end)` for the items of `work`, in parallel.
 template <class Job>
@@ -18,4 +18,4 @@ void queue_items(const Context& context, const Work& work, const Job& job,
   });
 }
 
-}  // namespace skerry::rows
+}  // namespace skerry::gather

@@ -11,7 +11,10 @@
 
 #include "skerry/dtype.h"
 
-namespace skerry::rows {
+namespace skerry::gather {
+
+/// So many entries of a list are taken together, so that the loads of all are in flight.
+inline constexpr int kAbreast = 4;
 
 struct Work {
   /// Items for one CPU thread at a time: enough to pay for waking it.
@@ -28,4 +31,4 @@ struct Work {
   int64_t rows = 1;  ///< About how many an item reads.
 };
 
-}  // namespace skerry::rows
+}  // namespace skerry::gather

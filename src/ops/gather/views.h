@@ -9,7 +9,7 @@
 #include "skerry/dtype.h"
 #include "skerry/half.h"
 
-namespace skerry::rows {
+namespace skerry::gather {
 
 /// int32 or int64 elements, or none.
 struct Indices {
@@ -99,4 +99,4 @@ struct Segments {
   int64_t count;
 };
 
-}  // namespace skerry::rows
+}  // namespace skerry::gather

@@ -1,9 +1,9 @@
 // The lanes of work.h on the CPU: those of one SIMD vector.
-#if defined(SKERRY_ROWS_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef SKERRY_ROWS_LANES_INL_H
-#undef SKERRY_ROWS_LANES_INL_H
+#if defined(SKERRY_GATHER_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SKERRY_GATHER_LANES_INL_H
+#undef SKERRY_GATHER_LANES_INL_H
 #else
-#define SKERRY_ROWS_LANES_INL_H
+#define SKERRY_GATHER_LANES_INL_H
 #endif
 
 #include <hwy/highway.h>
@@ -12,14 +12,18 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "ops/rows/views.h"
+#include "ops/gather/views.h"
+#include "ops/gather/work.h"
 #include "simd/convert-inl.h"
+#include "simd/math-inl.h"
 
 #define SKERRY_LANES_NAMESPACE HWY_NAMESPACE
 #define SKERRY_LANES_INLINE HWY_INLINE
+#define SKERRY_LANES_LAMBDA HWY_ATTR __attribute__((always_inline))
+#define SKERRY_LANES_UNROLL _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
-namespace skerry::rows::HWY_NAMESPACE {
+namespace skerry::gather::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 namespace simd = skerry::simd::HWY_NAMESPACE;
@@ -31,8 +35,11 @@ struct Lanes {
   using Tag = hn::ScalableTag<Sum>;
   using Vector = hn::Vec<Tag>;
 
-  /// The vectors of a row that are summed at once, to hide the latency of an addition.
-  static constexpr int kBlock = 4;
+  /// The vectors of a row that are summed at once: 64 floats, as far as the registers allow.
+  static constexpr int kBlock = simd::kLanes<T> == 4 || simd::kLanes<T> == 8 ? 8 : 4;
+
+  /// How many vectors of a row share one prefetch.
+  static constexpr int kVectorsPerLine = std::clamp<int>(64 / sizeof(T) / simd::kLanes<T>, 1, 2);
 
   /// The elements in a vector.
   static constexpr int64_t step() { return simd::kLanes<T>; }
@@ -46,7 +53,42 @@ struct Lanes {
   static HWY_INLINE Vector all(Sum value) { return hn::Set(Tag(), value); }
   static HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
   static HWY_INLINE Vector mul_add(Vector a, Vector b, Vector c) { return hn::MulAdd(a, b, c); }
+  static HWY_INLINE Vector maximum(Vector a, Vector b) { return simd::maximum(a, b); }
+  static HWY_INLINE Vector if_equal(Vector a, Vector b, Vector yes, Vector no) {
+    return hn::IfThenElse(hn::Eq(a, b), yes, no);
+  }
+  static HWY_INLINE Vector if_positive(Vector x, Vector yes, Vector no) {
+    return hn::IfThenElse(hn::Gt(x, all(0)), yes, no);
+  }
+
+  /// As it would be once stored in the dtype `half`.
+  static HWY_NOINLINE Vector rounded(Vector x, DType half) {
+    if constexpr (std::is_same_v<Sum, float>) {
+      return half == DType::kFloat16 ? by_way_of<Float16>(x) : by_way_of<BFloat16>(x);
+    }
+    return x;
+  }
+
   static HWY_INLINE Sum sum(Vector x) { return hn::GetLane(hn::SumOfLanes(Tag(), x)); }
+
+  /// The sums of `kAbreast` vectors, each by the same tree.
+  static HWY_INLINE void sum_each(const Vector* vectors, Sum* totals) {
+    if constexpr (std::is_same_v<Sum, float> && step() >= kAbreast) {
+      // The scalar target lacks these ops and never gets here, so they are looked up when used.
+      const hn::Repartition<double, Tag> pairs;
+      const auto half_of = [](Vector a, Vector b) SKERRY_LANES_LAMBDA {
+        return hn::BitCast(hn::Repartition<double, Tag>(),
+                           InterleaveLower(Tag(), a, b) + InterleaveUpper(Tag(), a, b));
+      };
+      const auto x = half_of(vectors[0], vectors[1]);
+      const auto y = half_of(vectors[2], vectors[3]);
+      store_blocks(hn::BitCast(Tag(), InterleaveLower(pairs, x, y)) +
+                       hn::BitCast(Tag(), InterleaveUpper(pairs, x, y)),
+                   totals);
+    } else {
+      for (int i = 0; i < kAbreast; ++i) totals[i] = sum(vectors[i]);
+    }
+  }
 
   static HWY_INLINE Vector keep(Vector x, int64_t count) {
     return hn::IfThenElseZero(hn::FirstN(Tag(), std::min(count, step())), x);
@@ -55,7 +97,7 @@ struct Lanes {
   template <class Element>
   static HWY_INLINE Vector load(const Element* from, int64_t count) {
     if (count >= step()) [[likely]]
-      return simd::load_wide(from);
+      return load_whole(from);
     if (count <= 0) return all(0);
     if constexpr (kCanMask<Element>) {
       return hn::MaskedLoad(hn::FirstN(Tag(), count), Tag(), from);
@@ -104,7 +146,52 @@ struct Lanes {
     }
   }
 
+  /// The same address. GCC would otherwise keep a register for each vector's offset from the row.
+  template <class Element>
+  static HWY_INLINE Element* base(Element* address) {
+    asm("" : "+r"(address));
+    return address;
+  }
+
+  static HWY_INLINE void prefetch_line(const void* address) { __builtin_prefetch(address); }
+
+  template <int kVectors, class Element>
+  static HWY_INLINE void prefetch_vectors(const Element* first) {
+    constexpr int64_t kCount = kVectors * step();
+    SKERRY_LANES_UNROLL
+    for (int64_t i = 0; i < kCount; i += 64 / sizeof(Element)) prefetch_line(first + i);
+  }
+
  private:
+  template <class Half>
+  static HWY_INLINE Vector by_way_of(Vector x) {
+    Half stored[step()];
+    simd::store_narrow(x, stored);
+    return simd::load_wide(stored);
+  }
+
+  /// Stores the sum of a vector's blocks of four.
+  template <class Blocks>
+  static HWY_INLINE void store_blocks(Blocks x, Sum* to) {
+    const hn::DFromV<Blocks> d;
+    if constexpr (hn::MaxLanes(d) == kAbreast) {
+      hn::StoreU(x, d, to);
+    } else {
+      const hn::Half<decltype(d)> half;
+      store_blocks(LowerHalf(half, x) + UpperHalf(half, x), to);
+    }
+  }
+
+  template <class Element>
+  static HWY_INLINE Vector load_whole(const Element* from) {
+    if constexpr (std::is_same_v<Element, uint8_t>) {
+      const auto codes = hn::LoadU(hn::Rebind<uint8_t, Tag>(), from);
+      return hn::ConvertTo(Tag(), hn::PromoteTo(hn::RebindToSigned<Tag>(), codes));
+    } else {
+      return simd::load_wide(from);
+    }
+  }
+
   template <class Element>
   static constexpr bool kCanMask = !HWY_MEM_OPS_MIGHT_FAULT && std::is_same_v<Element, Sum>;
 
@@ -112,7 +199,9 @@ struct Lanes {
 
   template <class Element>
   static HWY_NOINLINE Vector load_part(const Element* from, int64_t count) {
-    return simd::load_wide(from, count);
+    Element padded[step()] = {};
+    std::copy_n(from, count, padded);
+    return load_whole(padded);
   }
 
   template <class Element>
@@ -141,7 +230,7 @@ struct Kernel {
   }
 };
 
-}  // namespace skerry::rows::HWY_NAMESPACE
+}  // namespace skerry::gather::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

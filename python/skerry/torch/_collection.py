@@ -1,0 +1,182 @@
+"""Many tables of embedding bags, as recommenders have."""
+
+import functools
+import itertools
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from skerry.torch._bridge import check_tensors, untraced
+from skerry.torch._embedding import CODING_BYTES, EmbeddingBag, bag
+
+Shape = tuple[int, int]
+
+
+class _ByteBags(nn.Module):
+    """Each row of `weight` is its codes, a float32 scale and a float32 offset."""
+
+    weight: Tensor
+
+    def __init__(self, height: int, width: int, mode: str, device: Any) -> None:
+        super().__init__()
+        self.num_embeddings, self.embedding_dim, self.mode = height, width, mode
+        shape = (height, width + CODING_BYTES)
+        self.register_buffer("weight", torch.zeros(shape, dtype=torch.uint8, device=device))
+
+    def fill(self, name: str, values: Tensor) -> None:
+        # In slabs, so that a large table is never there twice in float32.
+        for slab, codes in zip(values.split(1 << 16), self.weight.split(1 << 16), strict=True):
+            low, high = slab.float().aminmax(dim=1, keepdim=True)
+            scale = (high - low) / 255
+            if not scale.isfinite().all():
+                raise ValueError(f"quantized: the table {name!r} has values that are not finite")
+            codes[:, :-CODING_BYTES] = ((slab - low) / scale.where(scale > 0, 1)).round_()
+            codes[:, -CODING_BYTES:] = torch.cat([scale, low], 1).view(torch.uint8)
+
+    def forward(self, ids: Tensor, offsets: Tensor | None, shares: Tensor | None) -> Tensor:
+        has_offsets, shares = offsets is not None, None if shares is None else shares.detach()
+        out: Tensor = bag(
+            self.weight, ids, offsets, shares, self.mode, has_offsets, None, False, False
+        )
+        return out
+
+
+class EmbeddingBagCollection(nn.Module):
+    """Looks up a bag in each of many tables, and joins the results side by side.
+
+    `tables` has each one's (rows, width), by name or by position. Their gradients are sparse.
+    `dtype` may be a half or, for serving, `torch.uint8`: see `quantized`.
+    """
+
+    def __init__(
+        self,
+        tables: Mapping[str, Shape] | Sequence[Shape],
+        mode: str = "sum",
+        *,
+        sparse: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if mode not in ("sum", "mean"):
+            raise ValueError(f"EmbeddingBagCollection: mode must be 'sum' or 'mean', got {mode!r}")
+        if not tables:
+            raise ValueError("EmbeddingBagCollection: tables is empty")
+        self.mode = mode
+        self.optimizer: torch.optim.Optimizer | None = None
+        self.embedding_bags: Any = nn.ModuleDict()
+        options: Any = {"sparse": sparse, "include_last_offset": True, "dtype": dtype}
+        for name, (rows, width) in (
+            tables.items() if isinstance(tables, Mapping) else enumerate(tables)
+        ):
+            self.embedding_bags[str(name)] = (
+                _ByteBags(rows, width, mode, device)
+                if dtype == torch.uint8
+                else EmbeddingBag(rows, width, mode=mode, device=device, **options)
+            )
+
+    def forward(
+        self, ids: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """[batch, the sum of the widths].
+
+        `ids` is [tables, batch, bag]. Or, as for FBGEMM, it lists all bags of the first table, then
+        of the next, and `offsets` has the start of each and the end of the last.
+        """
+        check_tensors("EmbeddingBagCollection", ids=ids)
+        self._attach_optimizer()
+        pooled = []
+        inputs = self._by_table(ids, offsets, per_sample_weights)
+        for (name, table), given in zip(self.embedding_bags.items(), inputs, strict=True):
+            try:
+                pooled.append(table(*given))
+            except IndexError as error:
+                raise IndexError(f"EmbeddingBagCollection: table {name!r}: {error}") from None
+        return torch.cat(pooled, 1)
+
+    @untraced
+    def _by_table(self, ids: Tensor, offsets: Tensor | None, shares: Tensor | None) -> list[Any]:
+        count = len(self.embedding_bags)
+        if shares is not None and shares.shape != ids.shape:
+            raise ValueError(
+                f"EmbeddingBagCollection: per_sample_weights must have the shape of ids, "
+                f"{list(ids.shape)}, got {list(shares.shape)}"
+            )
+        if offsets is None:
+            if ids.ndim != 3 or len(ids) != count:
+                raise ValueError(
+                    f"EmbeddingBagCollection: without offsets, ids must be [{count}, batch, bag], "
+                    f"got {list(ids.shape)}"
+                )
+            return list(
+                zip(ids, [None] * count, [None] * count if shares is None else shares, strict=True)
+            )
+        if ids.ndim != 1 or offsets.ndim != 1 or len(offsets) == 0 or (len(offsets) - 1) % count:
+            raise ValueError(
+                f"EmbeddingBagCollection: ids must have 1 axis, and offsets {count} x batch + 1 "
+                f"entries, got shapes {list(ids.shape)} and {list(offsets.shape)}"
+            )
+        batch = (len(offsets) - 1) // count
+        starts = offsets.unfold(0, batch + 1, batch) if batch else offsets.expand(count, 1)
+        bounds = [*starts[:, 0].tolist(), int(offsets[-1])]
+        lengths = [end - start for start, end in itertools.pairwise(bounds)]
+        if bounds[0] != 0 or bounds[-1] != len(ids) or min(lengths) < 0:
+            raise IndexError(
+                f"EmbeddingBagCollection: offsets must rise from 0 to the {len(ids)} ids, but the "
+                f"tables start and end at {bounds}"
+            )
+        own_shares = [None] * count if shares is None else torch.split(shares, lengths)
+        return list(zip(torch.split(ids, lengths), starts - starts[:, :1], own_shares, strict=True))
+
+    def step_in_backward(self, optimizer: torch.optim.Optimizer | None) -> None:
+        """Has the backward pass step each table as soon as its gradient is there, and drop that.
+
+        `optimizer` has only this module's parameters. Schedule it and save it as usual, but do not
+        call its `step`. None goes back to keeping the gradients.
+        """
+        own = set(self.parameters())
+        if optimizer and any(
+            p not in own for group in optimizer.param_groups for p in group["params"]
+        ):
+            raise ValueError("step_in_backward: the optimizer has parameters that are not tables")
+        self.optimizer = optimizer
+        self.zero_grad()
+
+    @untraced
+    def _attach_optimizer(self) -> None:
+        """On each call, since a copy of a parameter loses its hooks."""
+        for group in self.optimizer.param_groups if self.optimizer else ():
+            for table in group["params"]:
+                hooks = (table._post_accumulate_grad_hooks or {}).values()
+                if table.requires_grad and all(
+                    getattr(h, "func", None) is not _step for h in hooks
+                ):
+                    table.register_post_accumulate_grad_hook(
+                        functools.partial(_step, weakref.ref(self))
+                    )
+
+    def quantized(self) -> "EmbeddingBagCollection":
+        """A copy for serving, whose rows are 8-bit with a scale and an offset. It gives float32."""
+        tables = self.embedding_bags
+        shapes = {
+            name: (table.num_embeddings, table.embedding_dim) for name, table in tables.items()
+        }
+        first = next(iter(tables.values())).weight
+        if first.dtype == torch.uint8:
+            return self
+        copy = EmbeddingBagCollection(shapes, self.mode, device=first.device, dtype=torch.uint8)
+        for name, table in tables.items():
+            copy.embedding_bags[name].fill(name, table.weight.detach())
+        return copy
+
+
+def _step(owner: "weakref.ref[EmbeddingBagCollection]", table: Tensor) -> None:
+    optimizer = getattr(owner(), "optimizer", None)
+    if optimizer and any(p is table for group in optimizer.param_groups for p in group["params"]):
+        try:
+            optimizer.step()
+        finally:
+            table.grad = None

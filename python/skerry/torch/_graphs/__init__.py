@@ -1,0 +1,1 @@
+"""PyG's layers, on the pattern ops."""
