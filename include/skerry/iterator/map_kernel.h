@@ -14,6 +14,7 @@
 #include "skerry/for_range.h"
 #include "skerry/iterator/loops.h"
 #include "skerry/iterator/walk.h"
+#include "skerry/iterator/words.h"
 #include "skerry/stream.h"
 
 namespace skerry::detail {
@@ -59,8 +60,9 @@ MapKernel cpu_map_kernel(const Function& function) {
           .loop = vectorised<&map_loop<Function, Out, In...>, Out>()};
 }
 
-/// How a GPU's threads share a walk. A thread takes up to `kEach` elements of one line, `lanes`
-/// apart, so that it divides once and a warp's accesses are neighbours.
+/// How a GPU's threads share a walk. A thread takes up to `kEach` elements of one line, so that it
+/// divides once. They are neighbours if they can move as words, and else `lanes` apart, so that a
+/// warp's accesses are.
 template <int kEach, int kOperands>
 struct ThreadShares {
   struct Share {
@@ -74,6 +76,29 @@ struct ThreadShares {
     if (job.walk.crossed) lanes = std::min<int64_t>(lanes, 8);
   }
 
+  /// Has the operands move as words, if each is aligned and without gaps, or is one number a line.
+  void prefer_words(const std::array<int64_t, kOperands>& sizes) {
+    const Walk& walk = job.walk;
+    unsigned found = 0;
+    for (int k = 0; k < kOperands; ++k) {
+      if (walk.data[k] == nullptr || (k > 0 && walk.axes[0].strides[k] == 0)) continue;
+      auto bits = reinterpret_cast<uintptr_t>(walk.data[k]);
+      for (int axis = 1; axis < walk.rank; ++axis) {
+        if (walk.axes[axis].extent > 1) bits |= walk.axes[axis].strides[k];
+      }
+      const int64_t word = std::min<int64_t>(16, kEach * sizes[k]);
+      if (walk.axes[0].strides[k] != sizes[k] || bits % word != 0) return;
+      found |= 1U << k;
+    }
+    in_words = found;
+  }
+
+  SKERRY_HOST_DEVICE int64_t spacing() const { return in_words != 0 ? 1 : lanes; }
+
+  SKERRY_HOST_DEVICE bool is_words(const Share& share, int operand) const {
+    return share.count == kEach && (in_words >> operand & 1) != 0;
+  }
+
   int64_t threads() const {
     const int64_t strips = (job.walk.axes[0].extent - 1) / (lanes * kEach) + 1;
     return strips * lanes * job.walk.count(1, job.walk.rank);
@@ -83,15 +108,15 @@ struct ThreadShares {
     const WalkAxis& line = job.walk.axes[0];
     Share share{};
     const int64_t strip = job.walk.locate(1, job.walk.rank, thread / lanes, share.offsets);
-    const int64_t first = strip * lanes * kEach + thread % lanes;
-    for (int i = 0; i < kEach; ++i) share.count += first + i * lanes < line.extent ? 1 : 0;
+    const int64_t first = strip * lanes * kEach + thread % lanes * (in_words != 0 ? kEach : 1);
+    for (int i = 0; i < kEach; ++i) share.count += first + i * spacing() < line.extent ? 1 : 0;
     for (int k = 0; k < kOperands; ++k) share.offsets[k] += first * line.strides[k];
     return share;
   }
 
   template <class T>
   SKERRY_HOST_DEVICE T& element(const Share& share, int operand, int i) const {
-    const int64_t step = lanes * job.walk.axes[0].strides[operand];
+    const int64_t step = spacing() * job.walk.axes[0].strides[operand];
     return *reinterpret_cast<T*>(job.walk.data[operand] + share.offsets[operand] + i * step);
   }
 
@@ -103,6 +128,7 @@ struct ThreadShares {
 
   MapJob job;
   int64_t lanes;
+  unsigned in_words = 0;  ///< A bit for each operand.
 };
 
 template <class Function, class Inputs, class Out, class... In>
@@ -115,13 +141,21 @@ struct MapThread<Function, std::index_sequence<kInput...>, Out, In...> {
   using Shares = ThreadShares<kEach, 1 + sizeof...(In)>;
 
   template <class T>
-  struct Values {
-    Wide<T> at[kEach];
+  struct Stored {
+    T at[kEach];
   };
+
+  template <class T>
+  using Values = Stored<Wide<T>>;
 
   template <class T>
   SKERRY_HOST_DEVICE Values<T> load(const typename Shares::Share& share, int operand) const {
     Values<T> values{};
+    if (shares.is_words(share, operand)) {
+      const auto stored = load_words<Stored<T>>(&shares.template element<T>(share, operand, 0));
+      for (int i = 0; i < kEach; ++i) values.at[i] = stored.at[i];
+      return values;
+    }
     for (int i = 0; i < kEach; ++i) {
       if (i < share.count) values.at[i] = shares.template read<T>(share, operand, i);
     }
@@ -130,8 +164,15 @@ struct MapThread<Function, std::index_sequence<kInput...>, Out, In...> {
 
   SKERRY_HOST_DEVICE void store(const typename Shares::Share& share,
                                 const Values<In>&... in) const {
+    Stored<Out> results{};
     for (int i = 0; i < kEach; ++i) {
-      if (i < share.count) shares.template element<Out>(share, 0, i) = Out(function(in.at[i]...));
+      if (i < share.count) results.at[i] = Out(function(in.at[i]...));
+    }
+    if (shares.is_words(share, 0)) {
+      return store_words(results, &shares.template element<Out>(share, 0, 0));
+    }
+    for (int i = 0; i < kEach; ++i) {
+      if (i < share.count) shares.template element<Out>(share, 0, i) = results.at[i];
     }
   }
 
@@ -151,7 +192,8 @@ void launch_map([[maybe_unused]] const void* function, [[maybe_unused]] const St
                 std::string_view name, [[maybe_unused]] const MapJob& job) {
 #ifdef SKERRY_DEVICE_CODE
   using Thread = MapThread<Function, std::index_sequence_for<In...>, Out, In...>;
-  const Thread thread{restore_function<Function>(function), typename Thread::Shares(job)};
+  Thread thread{restore_function<Function>(function), typename Thread::Shares(job)};
+  thread.shares.prefer_words({sizeof(Out), sizeof(In)...});
   run_on_cuda(stream, {thread.shares.threads(), name}, thread);
 #else
   throw_no_device_code(name);

@@ -59,7 +59,11 @@ class ListWalker {
 
  private:
   SKERRY_LANES_INLINE int32_t neighbour(int64_t k) const { return walk_.layout.neighbours[k]; }
-  SKERRY_LANES_INLINE Sum value(int64_t k) const { return values_.first[walk_.layout.entries[k]]; }
+  SKERRY_LANES_INLINE Sum value(int64_t k) const { return values_.first[entry(k)]; }
+
+  SKERRY_LANES_INLINE int64_t entry(int64_t k) const {
+    return walk_.is_in_order ? k : walk_.layout.entries[k];
+  }
 
   SKERRY_LANES_INLINE int32_t later(int64_t k) const {
     const int64_t last = walk_.layout.num_listed - 1;
@@ -170,24 +174,23 @@ class ListWalker {
       return Entry{{own_[line], others_[neighbour(k)], others_[later(k)]},
                    kOp == ListOp::kPeakDots ? value(k) : 0};
     };
-    const auto step = [&](Vector sum, const Entry& entry, int64_t i,
+    const auto step = [&](Vector sum, const Entry& rows, int64_t i,
                           int64_t count) SKERRY_LANES_LAMBDA {
       const auto load = [&](const auto* row)
                             SKERRY_LANES_LAMBDA { return lanes_.load(row + i, count); };
-      const Vector b = load(entry.other);
+      const Vector b = load(rows.other);
       if constexpr (kOp == ListOp::kDots) {
-        return lanes_.mul_add(load(entry.own), b, sum);
+        return lanes_.mul_add(load(rows.own), b, sum);
       } else if constexpr (kOp == ListOp::kPeakDots) {
-        return sum + lanes_.if_equal(lanes_.all(entry.value) * b, load(peaks_[line]),
+        return sum + lanes_.if_equal(lanes_.all(rows.value) * b, load(peaks_[line]),
                                      b * load(shares_[line]), lanes_.all(0));
       } else {
-        const Vector z = load(entry.own) + b;
+        const Vector z = load(rows.own) + b;
         return lanes_.mul_add(load(weight_.first), lanes_.if_positive(z, z, z * slope()), sum);
       }
     };
     sum_across(lanes_, begin, end, in_.width, open, step,
-               [&](int64_t k, Sum number)
-                   SKERRY_LANES_LAMBDA { numbers[walk_.layout.entries[k]] = number; });
+               [&](int64_t k, Sum number) SKERRY_LANES_LAMBDA { numbers[entry(k)] = number; });
   }
 
   SKERRY_LANES_INLINE Vector slope() const { return lanes_.all(static_cast<Sum>(in_.slope)); }

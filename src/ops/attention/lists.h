@@ -45,6 +45,7 @@ struct ListWalk {
   Layout layout;
   int64_t run;
   bool heads_are_within_rows;  ///< Then neighbouring items are the slices of one run.
+  bool is_in_order;            ///< Whether each entry's number is its place in the lists.
   bool takes_pieces;
   void* pieces;  ///< Sums: [slices, most_pieces, width].
 };

@@ -7,6 +7,7 @@
 #include "ops/cuda/sizes.h"
 #include "skerry/cuda/intrinsics.cuh"
 #include "skerry/half.h"
+#include "skerry/iterator/words.h"
 
 namespace skerry {
 
@@ -20,8 +21,8 @@ inline constexpr int kPerPack = sizeof(T) == 8 ? 2 : 4;
 /// Elements that are read or written by one instruction.
 template <class T, int kCount = kPerPack<T>>
 struct alignas(sizeof(T) * kCount) Pack {
-  __device__ static Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
-  __device__ void store(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
+  __device__ static Pack load(const T* from) { return detail::load_words<Pack>(from); }
+  __device__ void store(T* to) const { detail::store_words(*this, to); }
 
   T at[kCount];
 };

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from skerry.torch._features import is_watched
 from skerry.torch._graphs.graph import Graph, is_matrix, plain_form, values_of
 from skerry.torch._graphs.layer import GraphLayer, linear, pair
 from skerry.torch._pattern_ops import sddmm, spmm
@@ -55,8 +56,7 @@ class GCNConv(GraphLayer):
             if self.normalize:
                 graph, weights = self._normalised(graph, weights, is_matrix(edge_index), x.dtype)
                 self._first_graph = (graph, weights) if self.cached else None
-        out = self._aggregate(graph, x, weights)
-        return out if self.bias is None else out + self.bias
+        return self._plus(self._aggregate(graph, x, weights), self.bias)
 
     def _normalised(
         self, graph: Graph, weights: Tensor | None, has_diagonal: bool, dtype: torch.dtype
@@ -132,7 +132,11 @@ class SAGEConv(GraphLayer):
         weights = values_of(edge_index) if is_matrix(edge_index) else None
         out: Tensor = self.lin_l(self._aggregate(graph, source, weights))
         if self.root_weight and target is not None:
-            out = out + self.lin_r(target)
+            out = (
+                out + self.lin_r(target)
+                if is_watched(self.lin_l)
+                else self._plus(out, self.lin_r(target))
+            )
         return nn.functional.normalize(out, dim=-1) if self.normalize else out
 
     def extra_repr(self) -> str:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 import skerry as sk
+from skerry.torch._bridge import is_transformed
 from skerry.torch._graphs.graph import Graph, graph_of
 from skerry.torch._handle import size_of
 from skerry.torch._pattern_ops import pattern_handle, spmm
@@ -153,8 +154,17 @@ class GraphLayer(nn.Module):
             return self._pass_messages(graph, x, weights)
         if x.ndim < 2:
             raise ValueError(f"{self._name}: x must be [..., nodes, channels], got {list(x.shape)}")
+        if self.node_dim % x.ndim == x.ndim - 2:
+            return self._reduce(weights, graph.pattern(), x)
         out = self._reduce(weights, graph.pattern(), x.movedim(self.node_dim, -2))
         return out.movedim(-2, self.node_dim)
+
+    def _plus(self, fresh: Tensor, other: Tensor | None) -> Tensor:
+        """In place where that is the same: a new array of this size costs as much as the gather."""
+        if other is None:
+            return fresh
+        is_free = not (self._needs_messages() or is_transformed() or fresh._is_view())
+        return fresh.add_(other) if is_free and fresh.dtype == other.dtype else fresh + other
 
     def _check_nodes(self, *features: Tensor | None) -> None:
         if any(x is not None and x.ndim != 2 for x in features):

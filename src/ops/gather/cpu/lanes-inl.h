@@ -102,6 +102,11 @@ struct Lanes {
     if constexpr (kCanMask<Element>) {
       return hn::MaskedLoad(hn::FirstN(Tag(), count), Tag(), from);
     } else {
+      if constexpr (HWY_TARGET == HWY_AVX2 && std::is_same_v<Element, Sum>) {
+        // AMD does not promise that a masked lane cannot fault, but within a page none can.
+        if (reinterpret_cast<uintptr_t>(from) % 4096 <= 4096 - sizeof(Vector))
+          return hn::MaskedLoad(hn::FirstN(Tag(), count), Tag(), from);
+      }
       return load_part(from, count);
     }
   }

@@ -74,14 +74,20 @@ class Lanes {
   template <class Element>
   SKERRY_LANES_INLINE Vector load(const Element* from, int64_t count) const {
     constexpr int kStep = kPerAccess<Element>;
-    if (!is_packed(from, count)) {
-      return Vector::with(
-          [&](int e) { return first() + e < count ? widen(from[first() + e]) : Sum{0}; });
-    }
-    Pack<Element, kStep> packs[kSize / kStep];
+    Vector values;
+    if (is_packed(from, count)) {
 #pragma unroll
-    for (int e = 0; e < kSize; e += kStep) packs[e / kStep] = packs[0].load(from + first() + e);
-    return Vector::with([&](int e) { return widen(packs[e / kStep].at[e % kStep]); });
+      for (int e = 0; e < kSize; e += kStep) {
+        const auto pack = Pack<Element, kStep>::load(from + first() + e);
+#pragma unroll
+        for (int i = 0; i < kStep; ++i) values.at[e + i] = widen(pack.at[i]);
+      }
+    } else {
+#pragma unroll
+      for (int e = 0; e < kSize; ++e)
+        values.at[e] = first() + e < count ? widen(from[first() + e]) : 0;
+    }
+    return values;
   }
 
   template <class Element>
