@@ -30,7 +30,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 export SKERRY_DATA := $(abspath $(DATA))
 
-.PHONY: demo test test-python test-long test-large lint format bench check-install deps gpu-check \
+.PHONY: demo test test-python test-sass test-long test-large lint format bench check-install deps gpu-check \
   packages dev-packages package
 .NOTPARALLEL:
 
@@ -45,7 +45,7 @@ demo: packages
 	@cmake --build --preset release --target label_scan
 	@build/release/examples/label_scan $(if $(SCAN),"$(SCAN)") $(ARGS)
 
-test: $(addprefix test-,$(PRESETS) tsan) test-python
+test: $(addprefix test-,$(PRESETS) tsan) $(if $(HAS_NVCC),test-sass) test-python
 
 configure-%: dev-packages
 	cmake --preset $* $(CONFIGURE_FLAGS) >/dev/null
@@ -53,6 +53,11 @@ configure-%: dev-packages
 test-%: configure-%
 	cmake --build --preset $*
 	SKERRY_CACHE_DIR=$(abspath build/$*/cache) ctest --preset $* --parallel 2
+
+# cuobjdump and nvdisasm come from the environment, since some toolkits lack them.
+test-sass: test-cuda .venv/installed
+	PATH="$$PATH:$$(echo .venv/lib/*/site-packages/nvidia/cu13/bin)" \
+	  $(VENV)/python scripts/check_sass.py build/cuda
 
 $(addprefix test-,aarch64 clang highway): test-%: dev-packages
 	scripts/test_port.sh $* $(LLVM)

@@ -1,17 +1,22 @@
 #!/usr/bin/env bash
 # Builds Skerry for this machine's GPU from the tree and deps/ alone, checks it, and writes one
-# report. Every step runs even if an earlier one failed, since GPU time is hard to come by.
+# report as it goes. The most informative stage comes first, and every stage runs even if an earlier
+# one failed, since GPU time is hard to come by. A stage that cannot run fails the check.
 #
-#   gpu_check.sh [--rehearse] [report.md]    --rehearse goes as far as it can without a GPU
+#   gpu_check.sh [--rehearse | --plan] [report.md]
+#
+# --rehearse goes as far as it can without a GPU. --plan only configures and asks for each stage's
+# targets, with the machine's own packages if there is no deps/. BUILD moves the build folder.
 set -uo pipefail
 
-rehearse=false
-if [[ ${1:-} == --rehearse ]]; then
+rehearse=false plans=false
+[[ ${1:-} != --plan ]] || plans=true
+if [[ ${1:-} == --rehearse ]] || $plans; then
   rehearse=true
   shift
 fi
 root=$(cd "$(dirname "$0")/.." && pwd)
-readonly deps=$root/deps build=$root/build/gpu-check python=${PYTHON:-python3}
+readonly deps=$root/deps build=${BUILD:-$root/build/gpu-check} python=${PYTHON:-python3}
 report=$(realpath -m "${1:-$build/report.md}")
 cd "$root" || exit
 
@@ -21,7 +26,8 @@ die() {
 }
 
 PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
-[[ -d $deps/src ]] || die "deps/ is missing: run scripts/gather_deps.sh on a machine with a network"
+$plans || [[ -d $deps/src ]] ||
+  die "deps/ is missing: run scripts/gather_deps.sh on a machine with a network"
 command -v nvcc >/dev/null || die "nvcc is not on PATH"
 
 ask_card() { nvidia-smi --id=0 --format=csv,noheader "--query-gpu=$1" 2>/dev/null; }
@@ -56,9 +62,14 @@ for package in pytest hypothesis; do
   "$python" -c "import $package" 2>/dev/null || PYTHONPATH=$PYTHONPATH:$deps/python/$package
 done
 
-rows=() shown=() failures=0 has_extension=true
+rows=() shown=() failures=0
 
-not_run() { rows+=("| $1 | not run: $2 | |"); }
+# Only a rehearsal may leave a stage out.
+not_run() {
+  rows+=("| $1 | not run: $2 | |")
+  $rehearse || ((++failures))
+  write_report >"$report"
+}
 
 # step <name> <seconds allowed> <command>...; its log is in the report if it fails or SHOW is set.
 step() {
@@ -73,27 +84,53 @@ step() {
   ((status == 0)) || ((++failures))
   [[ $status == 0 && -z ${SHOW:-} ]] || shown+=("$name")
   rows+=("| $name | $result | $((SECONDS - start)) |")
+  write_report >"$report"
   return $status
 }
 
-configure_and_build() {
+configure() {
   local options=(-DSKERRY_CUDA=ON "-DCMAKE_CUDA_ARCHITECTURES=$architecture-real"
-    -DSKERRY_TESTS=ON -DSKERRY_BENCHMARKS=ON
-    "-DPython_EXECUTABLE=$("$python" -c 'import sys; print(sys.executable)')"
-    "-Dnanobind_ROOT=$deps/python/nanobind/nanobind/cmake"
-    "-DCMAKE_INCLUDE_PATH=$deps/include" -DFETCHCONTENT_FULLY_DISCONNECTED=ON)
-  local source name
-  for source in "$deps"/src/*; do
-    name=${source##*/}
-    options+=("-DCMAKE_DISABLE_FIND_PACKAGE_$name=ON" "-DFETCHCONTENT_SOURCE_DIR_${name^^}=$source")
-  done
-  export CMAKE_POLICY_VERSION_MINIMUM=3.5 # CMake 4 would refuse the older of those sources.
-  local configure=(cmake -S . -B "$build" -G Ninja "${options[@]}")
-  if ! step configure 60 "${configure[@]}" -DSKERRY_PYTHON=ON; then
-    has_extension=false
-    step "configure without Python" 60 "${configure[@]}" -DSKERRY_PYTHON=OFF || return
+    -DSKERRY_PYTHON=ON -DSKERRY_TESTS=ON -DSKERRY_BENCHMARKS=ON
+    "-DPython_EXECUTABLE=$("$python" -c 'import sys; print(sys.executable)')")
+  if [[ -d $deps/src ]]; then
+    options+=("-Dnanobind_ROOT=$deps/python/nanobind/nanobind/cmake"
+      "-DCMAKE_INCLUDE_PATH=$deps/include" -DFETCHCONTENT_FULLY_DISCONNECTED=ON)
+    local source name
+    for source in "$deps"/src/*; do
+      name=${source##*/}
+      options+=("-DCMAKE_DISABLE_FIND_PACKAGE_$name=ON" "-DFETCHCONTENT_SOURCE_DIR_${name^^}=$source")
+    done
+  else
+    options+=("-Dnanobind_ROOT=$("$python" -m nanobind --cmake_dir)")
   fi
-  step build 240 cmake --build "$build" --parallel "$(nproc)" -- -k 0 || true
+  export CMAKE_POLICY_VERSION_MINIMUM=3.5 # CMake 4 would refuse the older of those sources.
+  step configure 60 cmake -S . -B "$build" -G Ninja "${options[@]}"
+}
+
+# build_for <stage> <seconds allowed> <target>...; returns whether the stage is then to run.
+build_for() {
+  local stage=$1 limit=$2 flags=(-k 0)
+  shift 2
+  ! $plans || flags+=(-n)
+  step "build for $stage" "$limit" cmake --build "$build" --target "$@" -- "${flags[@]}"
+  ! $plans
+}
+
+check_device() {
+  # If the intrinsics differ from their emulated twins, that explains what fails after them.
+  SHOW=1 step intrinsics 30 "$build/tests/cuda_intrinsics_test" --gtest_brief=1
+  # Without this, a GPU that CUDA cannot use would pass by having all its tests left out.
+  if $has_gpu; then SHOW=1 step "device" 20 "$build/examples/two_streams" --device cuda; fi
+}
+
+run_tests() {
+  SHOW=1 step tests 120 ctest --test-dir "$build" --parallel 8 --output-on-failure \
+    --exclude-regex '^cuda_intrinsics$'
+}
+
+run_python_tests() {
+  SHOW=1 step "python tests" 120 "$python" -m pytest -q -rs --continue-on-collection-errors \
+    tests/python -k 'cuda or gpu' --ignore tests/python/test_build.py
 }
 
 run_sanitizer() {
@@ -102,6 +139,7 @@ run_sanitizer() {
   elif ! command -v compute-sanitizer >/dev/null; then
     not_run compute-sanitizer "it is not installed"
   else
+    find "$build/tests" -type f -name '*_test' >"$build/programs"
     local tool
     for tool in memcheck racecheck synccheck; do
       # Some tests make calls fail on purpose, some fork, and one has billions of indices.
@@ -113,35 +151,24 @@ run_sanitizer() {
   fi
 }
 
-run_python_tests() {
-  if $has_extension; then
-    SHOW=1 step "python tests" 90 "$python" -m pytest -q -rs tests/python
-  else
-    not_run "python tests" "the extension could not be configured"
-  fi
-}
-
-run_checks() {
-  # If the intrinsics differ from their emulated twins, that explains what fails after them.
-  SHOW=1 step intrinsics 30 "$build/tests/cuda_intrinsics_test" --gtest_brief=1
-  # Without this, a GPU that CUDA cannot use would pass by having all its tests left out.
-  if $has_gpu; then SHOW=1 step "device" 20 "$build/examples/two_streams" --device cuda; fi
-  SHOW=1 step tests 120 ctest --test-dir "$build" --parallel 8 --output-on-failure \
-    --exclude-regex '^cuda_intrinsics$'
-  find "$build/tests" -type f -name '*_test' >"$build/programs"
-  run_sanitizer
-  run_python_tests
+run_benchmarks() {
   local benchmark
-  for benchmark in "$build"/benchmarks/*_benchmark; do
-    SHOW=1 step "${benchmark##*/}" 40 "$benchmark" --benchmark_min_time=0.1
-  done
   for benchmark in benchmarks/*_gpu.py; do
-    if $has_gpu && $has_extension; then
+    if $has_gpu; then
       SHOW=1 step "${benchmark##*/}" 60 "$python" "$benchmark" --data "${SKERRY_DATA:-.}"
     else
-      not_run "${benchmark##*/}" "it needs a GPU and the extension"
+      not_run "${benchmark##*/}" "there is no GPU"
     fi
   done
+  SHOW=1 step runtime_benchmark 40 "$build/benchmarks/runtime_benchmark" --benchmark_min_time=0.1
+}
+
+run_stages() {
+  build_for "the device" 90 cuda_intrinsics_test two_streams && check_device
+  build_for "the tests" 300 tests/all examples/all && run_tests
+  build_for Python 120 python/all && run_python_tests
+  build_for "the benchmarks" 30 runtime_benchmark && run_benchmarks
+  $plans || run_sanitizer
 }
 
 write_report() {
@@ -164,8 +191,7 @@ END
   done
 }
 
-configure_and_build && run_checks
-write_report >"$report"
+configure && run_stages
 printf '%s\n' "${rows[@]}"
 echo "gpu_check: the report is in $report"
 ((failures == 0))

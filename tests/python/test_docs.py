@@ -32,3 +32,24 @@ def test_the_python_in_a_page_runs(page, tmp_path):
     paths = filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "examples")])
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True)
+
+
+def anchors_in(page):
+    titles = re.findall(r"^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text("utf-8")), re.M)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize(
+    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_and_named_files_exist(page):
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", re.sub(r"`[^`]*`", "", prose)):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_in(target), link
+    folders = ("benchmarks", "cmake", "examples", "include", "python", "scripts", "src", "tests")
+    files = [str(path) for folder in folders for path in (ROOT / folder).rglob("*")]
+    for name in re.findall(r"`([\w/-]+\.(?:h|cc|cu|cuh|py|sh|cmake))`", prose):
+        assert any(file.endswith(f"/{name}") for file in files), name

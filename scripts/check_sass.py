@@ -1,0 +1,100 @@
+"""Reads the hot CUDA kernels' machine code in a build, and fails if one lacks what it needs."""
+
+import argparse
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+LOAD, STORE = r"LDG\.E\.128", r"STG\.E\.128"
+COPY, TENSOR = r"LDGSTS\.E\.BYPASS\.128", r"\b[HI]MMA\."
+SPILL = r"\b(STL|LDL)\b"
+REGISTERS_OF_A_MULTIPROCESSOR, BLOCK_THREADS = 65536, 128
+
+
+class Need(NamedTuple):
+    source: str
+    kernel: str  # A pattern for demangled names.
+    instructions: tuple[str, ...]
+    blocks: int = 1  # That many must fit a multiprocessor's registers.
+    may_spill: bool = False
+
+
+NEEDS = [
+    Need("path_float32.cu", "row_kernel", (COPY, STORE), 2),
+    Need("path_float32.cu", "outer_kernel", (COPY,), 2),
+    Need("path_float64.cu", "row_kernel", (COPY, STORE), 2),
+    Need("path_tf32.cu", "row_kernel", (COPY, TENSOR, STORE), 2),
+    Need("path_tf32.cu", "outer_kernel", (COPY, TENSOR), 2),
+    *(
+        Need(f"path_{half}.cu", "(row|outer)_kernel", (COPY, TENSOR), 2)
+        for half in ("float16", "bfloat16")
+    ),
+    Need("integer_product.cu", "integer_kernel", (COPY, TENSOR), 2),
+    Need("forward.cu", "gather_kernel", (LOAD, STORE), 3),
+    Need("backward.cu", "gather_kernel", (LOAD, STORE), 3),
+    Need("products.cu", "SumNeighbours", (LOAD, STORE), 5),
+    Need("products.cu", "SampleProducts", (LOAD,), 5),
+    Need("tile_forward.cu", "tile_kernel", (COPY, TENSOR), 3),
+    Need("tile_backward.cu", "tile_kernel", (COPY, TENSOR), 2, may_spill=True),
+    Need("lists.cu", "process_items", (LOAD,), 2),
+    Need("kernels.cu", "SumSegments|CopyRows|FollowPaths", (LOAD, STORE), 2),
+    Need("update_cuda.cu", "Sgd|Adam|RowwiseAdagrad|LambRows", (LOAD, STORE), 4),
+    Need("elementwise_cuda.cu", r"MapThread<(?!.*Complex)", (LOAD,), 4),
+    Need(
+        "elementwise_cuda.cu", r"MapThread<.*>, (float|skerry::BFloat16), \1(, \1)?>", (STORE,), 4
+    ),
+]
+
+
+def output_of(*command: str | Path, given: str | None = None) -> str:
+    return subprocess.run(command, input=given, capture_output=True, text=True, check=True).stdout
+
+
+def kernels_in(path: Path) -> Iterator[tuple[str, int, str]]:
+    """The name, the registers and the code of each."""
+    usage = output_of("cuobjdump", "--dump-resource-usage", path)
+    registers = dict(re.findall(r"Function (\S+):\s+REG:(\d+)", usage))
+    _, *parts = re.split(r"Function : (\S+)", output_of("cuobjdump", "-sass", path))
+    names = output_of("c++filt", given="\n".join(parts[::2])).splitlines()
+    for name, symbol, code in zip(names, parts[::2], parts[1::2], strict=True):
+        yield name, int(registers[symbol]), code
+
+
+def faults_of(need: Need, kernels: list[tuple[str, int, str]]) -> Iterator[str]:
+    found = [kernel for kernel in kernels if re.search(need.kernel, kernel[0])]
+    if not found:
+        yield f"no kernel matches {need.kernel}"
+    for name, registers, code in found:
+        lacks = [wanted for wanted in need.instructions if not re.search(wanted, code)]
+        problems = [f"has no {wanted}" for wanted in lacks]
+        if not need.may_spill and re.search(SPILL, code):
+            problems.append("uses local memory")
+        if registers * BLOCK_THREADS * need.blocks > REGISTERS_OF_A_MULTIPROCESSOR:
+            problems.append(f"has {registers} registers, too many for {need.blocks} blocks")
+        yield from (f"{name.replace('skerry::', '')[:160]} {problem}" for problem in problems)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a build by nvcc, for sm_80 or later")
+    build = parser.parse_args().build
+    kernels = {
+        source: [
+            kernel for path in (build / "src").rglob(f"{source}.o") for kernel in kernels_in(path)
+        ]
+        for source in {need.source for need in NEEDS}
+    }
+    faults = [
+        f"{need.source}: {fault}"
+        for need in NEEDS
+        for fault in faults_of(need, kernels[need.source])
+    ]
+    print(*faults, f"check_sass: {len(NEEDS)} kinds of kernel, {len(faults)} faults", sep="\n")
+    sys.exit(bool(faults))
+
+
+if __name__ == "__main__":
+    main()
