@@ -42,7 +42,12 @@ NEEDS = [
     Need("lists.cu", "process_items", (LOAD,), 2),
     Need("kernels.cu", "SumSegments|CopyRows|FollowPaths", (LOAD, STORE), 2),
     Need("update_cuda.cu", "Sgd|Adam|RowwiseAdagrad|LambRows", (LOAD, STORE), 4),
-    Need("elementwise_cuda.cu", r"MapThread<(?!.*Complex)", (LOAD,), 4),
+    Need(
+        "elementwise_cuda.cu",
+        r"MapThread<(?!.*Complex).*, (float|double|int|long|short|skerry::B?Float16)>>",
+        (LOAD,),
+        4,
+    ),
     Need(
         "elementwise_cuda.cu", r"MapThread<.*>, (float|skerry::BFloat16), \1(, \1)?>", (STORE,), 4
     ),

@@ -11,37 +11,41 @@
 
 namespace skerry::detail {
 
-/// The widest access that divides `kBytes`, a power of two. Memory must be aligned to it.
-template <size_t kBytes>
-using Word = std::conditional_t<
-    kBytes >= 16, __uint128_t,
-    std::conditional_t<kBytes == 8, uint64_t,
-                       std::conditional_t<kBytes == 4, uint32_t,
-                                          std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>>;
+// nvcc splits the load of a 128-bit integer that is then cut into halves, and the store of a uint4
+// that a branch beside it stores by elements. scripts/check_sass.py watches over this.
+#ifdef __CUDACC__
+using WidestLoad = uint4;
+#else
+using WidestLoad = __uint128_t;
+#endif
+using WidestStore = __uint128_t;
 
-template <class Elements>
+/// The widest accesses that cover `Elements`, whose size is a power of two. Memory must be aligned.
+template <class Elements, class Widest>
 struct Words {
-  using Access = Word<sizeof(Elements)>;
-  static constexpr int kCount = sizeof(Elements) / sizeof(Access);
+  static constexpr size_t kBytes = sizeof(Elements);
+  using Word = std::conditional_t<
+      kBytes >= 16, Widest,
+      std::conditional_t<kBytes == 8, uint64_t,
+                         std::conditional_t<kBytes == 4, uint32_t,
+                                            std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>>;
 
-  Access at[kCount];
+  Word at[kBytes / sizeof(Word)];
 };
 
 template <class Elements>
 SKERRY_HOST_DEVICE Elements load_words(const void* from) {
-  Words<Elements> words;
-  for (int i = 0; i < words.kCount; ++i) {
-    words.at[i] = static_cast<const typename Words<Elements>::Access*>(from)[i];
-  }
+  Words<Elements, WidestLoad> words;
+  const auto* next = static_cast<const typename decltype(words)::Word*>(from);
+  for (auto& word : words.at) word = *next++;
   return std::bit_cast<Elements>(words);
 }
 
 template <class Elements>
 SKERRY_HOST_DEVICE void store_words(Elements from, void* to) {
-  const auto words = std::bit_cast<Words<Elements>>(from);
-  for (int i = 0; i < words.kCount; ++i) {
-    static_cast<typename Words<Elements>::Access*>(to)[i] = words.at[i];
-  }
+  const auto words = std::bit_cast<Words<Elements, WidestStore>>(from);
+  auto* next = static_cast<typename decltype(words)::Word*>(to);
+  for (const auto& word : words.at) *next++ = word;
 }
 
 }  // namespace skerry::detail

@@ -28,7 +28,9 @@ class _ByteBags(nn.Module):
 
     def fill(self, name: str, values: Tensor) -> None:
         # In slabs, so that a large table is never there twice in float32.
-        for slab, codes in zip(values.split(1 << 16), self.weight.split(1 << 16), strict=True):
+        for slab, codes in zip(
+            torch.split(values, 1 << 16), torch.split(self.weight, 1 << 16), strict=True
+        ):
             low, high = slab.float().aminmax(dim=1, keepdim=True)
             scale = (high - low) / 255
             if not scale.isfinite().all():

@@ -161,4 +161,5 @@ def make_mask(
     else:
         how = {"mask_function": mask_function, "use_vmap": use_vmap, "device": device}
         patterns = _evaluated(batch_size, rows, columns, **how)
-    return Mask(patterns, keys, batch_size, device)
+    mask: Mask = Mask(patterns, keys, batch_size, device)
+    return mask

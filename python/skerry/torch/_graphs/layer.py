@@ -8,7 +8,7 @@ PyG's needs to see each message.
 import functools
 import sys
 import warnings
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +38,7 @@ def _inside_pyg(kind: type, base: type) -> type:
     return type(kind.__name__, (kind, base), members | {"__module__": kind.__module__})
 
 
-def _blank(kind: type["GraphLayer"]) -> "GraphLayer":
+def _blank(kind: type["GraphLayer"]) -> Any:
     return kind.__new__(kind)
 
 
@@ -49,8 +49,10 @@ class GraphLayer(nn.Module):
     node_dim = 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        base = _message_passing()
-        return super().__new__(cls if not base or issubclass(cls, base) else _inside_pyg(cls, base))
+        base, kind = _message_passing(), cast(Any, cls)
+        return super().__new__(
+            _inside_pyg(kind, base) if base and not issubclass(kind, base) else cls
+        )
 
     def __init__(
         self,
@@ -106,13 +108,10 @@ class GraphLayer(nn.Module):
     def message(self, x_j: Tensor, weights: Any, extra: Any) -> Tensor:
         """For PyG's `propagate`, which cannot read a union in the annotations."""
         values: Tensor = x_j if extra is None else x_j + extra
-        if weights is None:
-            return values
-        return values * weights.view(*weights.shape, *[1] * (-1 - self._edge_axis(weights, x_j)))
-
-    def _edge_axis(self, weights: Tensor, x: Tensor) -> int:
-        """The axis of `x`, from its end, that the last one of `weights` meets."""
-        return self.node_dim % x.ndim - x.ndim + weights.ndim - 1
+        if weights is not None:
+            later_axes = x_j.ndim - self.node_dim % x_j.ndim - weights.ndim
+            values = values * weights.view(*weights.shape, *[1] * later_axes)
+        return values
 
     def _needs_messages(self) -> bool:
         if self._is_in_pyg:

@@ -77,6 +77,7 @@ class TransformerConv(GraphLayer):
         extra = self._edge_vectors(edge_attr)
         has_weights = isinstance(return_attention_weights, bool)
         dropout = self.dropout if self.training else 0.0
+        weights: Any
         if self.aggr in ("add", "sum") and not needs_messages:
             options: Any = {"dropout": dropout, "return_weights": has_weights}
             results = sparse_attention(
