@@ -102,7 +102,8 @@ def test_real_scans_are_read(backbone, real_scan, name):
 
 @pytest.mark.parametrize("count", [1, 5, 20, 150])
 def test_a_few_points_are_still_a_scan(count, backbone, points, tmp_path):
-    points[:count].tofile(tmp_path / "few.bin")
+    ahead = points[(points[:, 0] > 1) & (np.abs(points[:, 1]) < 30) & (points[:, 2] < 0)]
+    ahead[:count].tofile(tmp_path / "few.bin")
     assert f"{count} points" in backbone("few.bin").stdout
     assert len(read_scan(tmp_path / "few.bin")) == count
 

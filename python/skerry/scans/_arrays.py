@@ -106,7 +106,7 @@ class RawScan(_Table):
 
 def _refuse_other_formats(start: bytes) -> None:
     kinds = [kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)]
-    if b"\nFIELDS " in start[:65536]:
+    if start.startswith((b"# .PCD", b"VERSION")) or b"\nFIELDS " in start[:65536]:
         kinds.append("PCD")
     if not kinds and all(32 <= byte < 127 or byte in b"\t\r\n" for byte in start[3:4096]):
         kinds.append("text")
