@@ -29,7 +29,7 @@ case $port in
     export QEMU_SET_ENV=LD_LIBRARY_PATH=$libraries:$libraries/openblas-openmp
     # qemu-user can neither run the test program anew nor start a thread in a forked child, and
     # takes ten minutes over a real scan.
-    export GTEST_FILTER='-Environment.*:Exit.*:Fork.Leaves*:Blas.SaysWhat*:Blas.StartsNo*'
+    export GTEST_FILTER='-Environment.*:Exit.*:Fork.Leaves*:Blas.WorksWithout*:Blas.StartsNo*'
     unset SKERRY_DATA
     options+=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
       -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64
