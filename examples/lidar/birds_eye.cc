@@ -125,9 +125,8 @@ void write_classes(const std::filesystem::path& path, const Scan& scan,
     const float* xyz = &scan.values[point * scan.columns];
     const float x = kWidth / 2.0F + (xyz[0] - middle_x) * scale;
     const float y = kHeight / 2.0F - (xyz[1] - middle_y) * scale;
-    if (labels[point] == skerry::kUnlabelled ||
-        !(x >= 0 && x < kWidth - 1 && y >= 0 && y < kHeight - 1))
-      continue;
+    const bool is_inside = x >= 0 && x < kWidth - 1 && y >= 0 && y < kHeight - 1;
+    if (labels[point] == skerry::kUnlabelled || !is_inside) continue;
     for (const int corner : {0, 1, kWidth, kWidth + 1}) {
       const int pixel = static_cast<int>(y) * kWidth + static_cast<int>(x) + corner;
       if (xyz[2] < heights[pixel]) continue;

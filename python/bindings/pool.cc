@@ -52,7 +52,7 @@ Tensor call_pool_rows(const ArrayLike& features, const ArrayLike& groups, int64_
                       std::string_view pooling) {
   Call call("pool_rows");
   const Tensor x = call.array("features", features);
-  const Tensor own = call.indices("groups", groups).value();
+  const Tensor own = call.indices("groups", groups).value_or(Tensor());
   const Pooling mode = call.pooling("pooling", pooling);
   return call.run([&](const Context& context) { return pool_rows(context, x, own, count, mode); });
 }
@@ -62,7 +62,7 @@ Tensor call_pool_rows_backward(const ArrayLike& grad_output, const ArrayLike& fe
   Call call("pool_rows_backward");
   const Tensor x = call.array("features", features);
   const Tensor dy = call.array("grad_output", grad_output);
-  const Tensor own = call.indices("groups", groups).value();
+  const Tensor own = call.indices("groups", groups).value_or(Tensor());
   const Pooling mode = call.pooling("pooling", pooling);
   return call.run(
       [&](const Context& context) { return pool_rows_backward(context, dy, x, own, mode); });

@@ -96,7 +96,9 @@ Rulebook SparseConv::rulebook(const Context& context, const SparseTensor& input)
 SparseTensor SparseConv::operator()(const Context& context, const SparseTensor& input,
                                     const std::optional<Tensor>& residual) const {
   const Arguments arguments(name_, context);
-  arguments.check_device("the layer", weight_.value().device());
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the constructor sets it.
+  const PackedWeight& weight = weight_.value();
+  arguments.check_device("the layer", weight.device());
   const Rulebook book = rulebook(context, input);
   arguments.check("features", input.features, {book.num_inputs(), spec_.in_channels}, spec_.dtype);
   if (residual)
@@ -104,7 +106,7 @@ SparseTensor SparseConv::operator()(const Context& context, const SparseTensor& 
 
   SparseConvOptions options = options_;
   options.residual = residual;
-  SparseTensor output{sparse_conv(context, input.features, weight_.value(), book, options),
+  SparseTensor output{sparse_conv(context, input.features, weight, book, options),
                       book.out_coords(), book.out_shape(), input.rulebooks};
   if (has_key(spec_)) output.rulebooks.try_emplace(spec_.key, book);
   return output;

@@ -18,7 +18,8 @@ constexpr std::string_view kOp = "Network";
 Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords, const Dims& shape,
                std::optional<int64_t> batch_size)
     : context_(context), graph_(graph) {
-  if (batch_size.value_or(0) < 0) fail(kOp, "batch_size must not be negative, got {}", *batch_size);
+  if (batch_size && *batch_size < 0)
+    fail(kOp, "batch_size must not be negative, got {}", *batch_size);
   int64_t last_batch = batch_size.value_or(INT64_MAX) - 1;
   for (Dims& own : graph.shapes(kOp, shape)) {
     if (graph.has_edge())

@@ -14,7 +14,7 @@ namespace {
 DType checked_precision(std::string_view op, const Graph& graph, bool is_quantised,
                         std::optional<DType> asked) {
   if (is_quantised) {
-    if (asked.value_or(DType::kInt8) != DType::kInt8)
+    if (asked && *asked != DType::kInt8)
       fail(op, "is quantised, so its precision cannot be {}", name_of(*asked));
     return DType::kFloat32;
   }

@@ -56,7 +56,8 @@ Network Network::with_scan(ScanSettings settings) const {
 std::vector<OutputInfo> Network::outputs(const std::optional<Dims>& shape,
                                          std::optional<int64_t> batch_size) const {
   constexpr std::string_view kOp = "Network.outputs";
-  if (batch_size.value_or(0) < 0) fail(kOp, "batch_size must not be negative, got {}", *batch_size);
+  if (batch_size && *batch_size < 0)
+    fail(kOp, "batch_size must not be negative, got {}", *batch_size);
   const nn::Graph& graph = model_->graph;
   const std::vector<Dims> shapes = graph.shapes(kOp, shape.value_or(graph.shape));
   std::vector<OutputInfo> all;

@@ -211,7 +211,7 @@ class Parser {
     if (name.empty()) fail(fields.where, "a tensor's name is empty");
     TensorInfo info = tensors_.info(name);
     const bool is_real = info.dtype >= DType::kFloat16 && info.dtype <= DType::kFloat64;
-    if (!is_real && !(may_be_int8 && info.dtype == DType::kInt8))
+    if (!is_real && (!may_be_int8 || info.dtype != DType::kInt8))
       fail(fields.where, "'{}' cannot have the dtype {}", name, name_of(info.dtype));
     return info;
   }

@@ -180,6 +180,7 @@ const Entry& Safetensors::at(const std::string& tensor) const {
 
 Tensor Safetensors::read(const std::string& tensor) const {
   const Entry& entry = at(tensor);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): callers have checked its `info`.
   const Tensor result = Tensor::empty(Context(), entry.shape, entry.dtype.value());
   const std::span bytes(static_cast<uint8_t*>(result.mutable_raw_data()), entry.end - entry.begin);
   read_(data_start_ + entry.begin, std::ssize(bytes), bytes.data());

@@ -210,6 +210,7 @@ class Voxelizer {
                const std::array<double, 6>& bounds) const {
     const std::vector<std::string> columns = scan_.columns();
     std::vector<int32_t> sources;
+    sources.reserve(scan_.fields.size());
     for (const std::string& field : scan_.fields) {
       sources.push_back(made_field(field).value_or(
           static_cast<int32_t>(std::ranges::find(columns, field) - columns.begin())));
@@ -236,11 +237,11 @@ class Voxelizer {
 void check_grid(std::string_view op, const ScanSettings& scan) {
   for (int axis = 0; axis < 3; ++axis) {
     const double size = scan.voxel_size[axis];
-    if (!(size >= 1e-30 && size <= 1e30))
+    if (std::isnan(size) || size < 1e-30 || size > 1e30)
       fail(op, "voxel_size must be positive and finite, got {}", scan.voxel_size);
     if (!scan.bounds) continue;
     const double cells = std::round(((*scan.bounds)[3 + axis] - (*scan.bounds)[axis]) / size);
-    if (!(cells >= 1 && cells <= kMaxRows)) {
+    if (std::isnan(cells) || cells < 1 || cells > kMaxRows) {
       fail(op,
            "bounds must be the lowest x, y, z and then the highest, 1 to {} voxels apart, got {}",
            kMaxRows, *scan.bounds);
@@ -248,7 +249,7 @@ void check_grid(std::string_view op, const ScanSettings& scan) {
   }
   if (scan.axes != "zyx" && scan.axes != "xyz")
     fail(op, "axes must be 'zyx' or 'xyz', got '{}'", scan.axes);
-  if (scan.max_points_per_voxel.value_or(1) < 1)
+  if (scan.max_points_per_voxel && *scan.max_points_per_voxel < 1)
     fail(op, "max_points_per_voxel must be at least 1, got {}", *scan.max_points_per_voxel);
 }
 
@@ -298,6 +299,7 @@ Voxels Network::voxelize(const Context& context, const Tensor& points) const {
 Tensor Network::label(const Context& context, const Tensor& points) const {
   constexpr std::string_view kOp = "Network.label";
   const Voxelizer voxelizer(kOp, context, *this, model_->graph);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the voxelizer has checked it.
   const std::string& name = scan_.value().output;
   if (name.empty())
     fail(kOp, "no output of the network has up to {} scores on the input's sites", kUnlabelled);

@@ -115,7 +115,8 @@ std::string Network::to_string() const {
       reads.emplace_back(is_above ? std::string_view("^") : graph.steps[input].name);
     }
     const int64_t weights =
-        step.is_product() ? checked_product(model_->tensors.weight(graph, step)->shape).value() : 0;
+        step.is_product() ? checked_product(model_->tensors.weight(graph, step)->shape).value_or(0)
+                          : 0;
     total += weights;
     rows.push_back({step.name, op_of(step), fmt::format("{}", fmt::join(reads, ", ")),
                     graph.has_edge() ? per_axis(shapes[step.sites]) : graph.site_names[step.sites],

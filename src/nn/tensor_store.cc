@@ -50,7 +50,8 @@ TensorStore::TensorStore(const Context& context, const Graph& graph, const Tenso
 }
 
 TensorStore::Key TensorStore::key_of(const Graph& graph, const Step& step) const {
-  return {step.weight, step.is_integer ? graph.steps[step.inputs[0]].code.value() : dtype_};
+  return {step.weight,
+          step.is_integer ? graph.steps[step.inputs[0]].code.value_or(dtype_) : dtype_};
 }
 
 const std::shared_ptr<const conv::Packed>& TensorStore::weight(const Graph& graph,

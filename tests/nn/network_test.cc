@@ -106,6 +106,7 @@ TEST_P(NetworkTest, ThreadsShareANetwork) {
   };
   {
     std::vector<std::jthread> threads;
+    threads.reserve(3);
     for (int64_t i = 0; i < 3; ++i) threads.emplace_back([&, i] { results[i] = compute(i); });
   }
   for (int64_t i = 0; i < 3; ++i) EXPECT_EQ(results[i], compute(i));

@@ -22,23 +22,23 @@ Tensor by_offset(const Context& context, const Tensor& weight) {
   return (is_usable ? weight : packed(context, weight)).reshape(shape);
 }
 
-std::shared_ptr<const Packed> pack(const Context& caller, const Tensor& weight, DType features) {
-  const Context context = building_context(caller);
-  const Tensor matrices = by_offset(context, weight);
+std::shared_ptr<const Packed> pack(const Context& context, const Tensor& weight, DType features) {
+  const Context building = building_context(context);
+  const Tensor matrices = by_offset(building, weight);
   auto result = std::make_shared<Packed>(
       Packed{weight.shape(), matrices.shape()[0], weight.dtype(), features});
-  const TensorOperation operation(context.stream(), "PackedWeight", {&matrices}, {});
-  visit_platform(context, [&](auto on) { pack(on, context, matrices, *result); });
+  const TensorOperation operation(building.stream(), "PackedWeight", {&matrices}, {});
+  visit_platform(building, [&](auto on) { pack(on, building, matrices, *result); });
   return result;
 }
 
-Tensor unpack(const Context& caller, const Packed& packed) {
-  const Context context = building_context(caller);
-  Tensor weight = Tensor::empty(context, packed.shape, packed.dtype);
+Tensor unpack(const Context& context, const Packed& packed) {
+  const Context building = building_context(context);
+  Tensor weight = Tensor::empty(building, packed.shape, packed.dtype);
   if (weight.size() == 0) return weight;
-  const TensorOperation operation(context.stream(), "PackedWeight", {&packed.data}, {&weight});
-  visit_platform(context,
-                 [&](auto on) { unpack(on, context, packed, by_offset(context, weight)); });
+  const TensorOperation operation(building.stream(), "PackedWeight", {&packed.data}, {&weight});
+  visit_platform(building,
+                 [&](auto on) { unpack(on, building, packed, by_offset(building, weight)); });
   return weight;
 }
 

@@ -99,18 +99,19 @@ Rulebook Rulebook::transposed(const Context& context, const Tensor& coords, cons
   return Rulebook(build(kOp, context, coords, geometry, duplicates));
 }
 
-Rulebook Rulebook::between(const Context& caller, const Tensor& in_coords, const Tensor& out_coords,
-                           const std::vector<Dims>& offsets, const PerAxis& stride) {
+Rulebook Rulebook::between(const Context& context, const Tensor& in_coords,
+                           const Tensor& out_coords, const std::vector<Dims>& offsets,
+                           const PerAxis& stride) {
   constexpr std::string_view kOp = "Rulebook.between";
-  const Context context = conv::building_context(caller);
-  const Operation operation(context.stream(), kOp, {});
+  const Context building = conv::building_context(context);
+  const Operation operation(building.stream(), kOp, {});
   const auto own = [&](std::string_view name, const Tensor& coords) {
-    return clone(context, conv::free_coords(kOp, context, name, coords)).as_read_only();
+    return clone(building, conv::free_coords(kOp, building, name, coords)).as_read_only();
   };
   const Tensor in = own("in_coords", in_coords);
   const Tensor out = same_elements(in_coords, out_coords) ? in : own("out_coords", out_coords);
-  conv::Layer layer = conv::listed_layer(kOp, context, in, out, offsets, stride.values);
-  return Rulebook(awaited(context, conv::find_pairs(context, std::move(layer))));
+  conv::Layer layer = conv::listed_layer(kOp, building, in, out, offsets, stride.values);
+  return Rulebook(awaited(building, conv::find_pairs(building, std::move(layer))));
 }
 
 Rulebook Rulebook::inverse(const Context& context) const {

@@ -70,7 +70,7 @@ TEST_P(SitesTest, ListedOffsetsMatchTheReference) {
       std::ranges::shuffle(offsets, random);
       offsets.emplace_back(axes, 0);
       for (int64_t q = std::ssize(offsets) - 1; q-- > 0;) {
-        offsets.push_back(Dims(offsets[q]));
+        offsets.push_back(offsets[q]);
         for (int64_t& step : offsets.back()) step = -step;
       }
       std::erase_if(in, [seen = std::make_shared<std::set<Dims>>()](const Dims& site) {

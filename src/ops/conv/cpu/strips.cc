@@ -42,6 +42,7 @@ void pack_block(Matrices<const T> from, int64_t depth, int64_t used, int64_t wid
   const auto pack = [&](int64_t row, int64_t i, int64_t column_stride) {
     Term word[kTerms] = {};
     for (int term = 0; term < kTerms && row * kTerms + term < depth; ++term)
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 weights are numbers.
       word[term] = from.data[(row * kTerms + term) * from.depth_stride + i * column_stride];
     std::memcpy(block + row * width + i, word, sizeof(word));
   };
