@@ -8,10 +8,10 @@
 
 #include "simd/peak.h"
 #include "simd/targets.h"
-#include "skerry/buffer.h"
-#include "skerry/parallel.h"
-#include "skerry/simd.h"
-#include "skerry/transfer.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/parallel.h"
+#include "skerry/runtime/simd.h"
+#include "skerry/runtime/transfer.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "machine_limits.cc"

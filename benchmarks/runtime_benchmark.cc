@@ -10,9 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "skerry/buffer.h"
-#include "skerry/for_range.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/for_range.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry {
 namespace {

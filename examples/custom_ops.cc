@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "skerry/dense/print.h"
 #include "skerry/iterator.h"
-#include "skerry/print.h"
 
 namespace sk = skerry;
 

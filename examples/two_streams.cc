@@ -11,10 +11,10 @@
 #include <numeric>
 #include <string>
 
-#include "skerry/buffer.h"
-#include "skerry/error.h"
-#include "skerry/for_range.h"
-#include "skerry/transfer.h"
+#include "skerry/base/error.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/for_range.h"
+#include "skerry/runtime/transfer.h"
 
 namespace sk = skerry;
 

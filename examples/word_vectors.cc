@@ -12,10 +12,10 @@
 #include <random>
 #include <span>
 
-#include "skerry/class_tree.h"
-#include "skerry/embedding.h"
-#include "skerry/hsigmoid.h"
-#include "skerry/optimizers.h"
+#include "skerry/rows/class_tree.h"
+#include "skerry/rows/embedding.h"
+#include "skerry/rows/hsigmoid.h"
+#include "skerry/rows/optimizers.h"
 #include "words/corpus.h"
 #include "words/vectors.h"
 

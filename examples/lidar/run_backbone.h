@@ -6,7 +6,7 @@
 
 #include "lidar/second.h"
 #include "skerry/nn.h"
-#include "skerry/stream.h"
+#include "skerry/runtime/stream.h"
 
 namespace lidar {
 

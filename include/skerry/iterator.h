@@ -11,13 +11,13 @@
 #include <string_view>
 #include <type_traits>
 
-#include "skerry/api.h"
-#include "skerry/context.h"
+#include "skerry/base/api.h"
+#include "skerry/dense/operand.h"
+#include "skerry/dense/promotion.h"
+#include "skerry/dense/reductions.h"
 #include "skerry/iterator/map_kernel.h"
 #include "skerry/iterator/reduce_kernel.h"
-#include "skerry/operand.h"
-#include "skerry/promotion.h"
-#include "skerry/reductions.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 #ifdef SKERRY_DEVICE_CODE

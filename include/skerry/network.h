@@ -12,12 +12,12 @@
 #include <string_view>
 #include <vector>
 
-#include "skerry/api.h"
-#include "skerry/context.h"
-#include "skerry/dims.h"
+#include "skerry/base/api.h"
+#include "skerry/base/dims.h"
+#include "skerry/conv/voxelize.h"
+#include "skerry/nn/weights.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
-#include "skerry/voxelize.h"
-#include "skerry/weights.h"
 
 namespace skerry {
 

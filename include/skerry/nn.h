@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "skerry/api.h"
-#include "skerry/context.h"
-#include "skerry/rulebook.h"
-#include "skerry/sparse_conv.h"
+#include "skerry/base/api.h"
+#include "skerry/conv/rulebook.h"
+#include "skerry/conv/sparse_conv.h"
+#include "skerry/nn/weights.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
-#include "skerry/weights.h"
 
 namespace skerry::nn {
 

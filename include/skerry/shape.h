@@ -1,15 +1,1 @@
-// A tensor's shape as a tensor.
-#pragma once
-
-#include "skerry/api.h"
-#include "skerry/tensor.h"
-
-namespace skerry {
-
-/// An int32 vector on the CPU. Throws `ValueError` if an extent does not fit.
-SKERRY_API Tensor shape(const Tensor& x);
-
-/// The same in int64.
-SKERRY_API Tensor shape64(const Tensor& x);
-
-}  // namespace skerry
+#include "skerry/dense/shape.h"  // This path is kept for existing programs.

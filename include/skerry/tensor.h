@@ -10,12 +10,12 @@
 #include <utility>
 #include <vector>
 
-#include "skerry/api.h"
-#include "skerry/buffer.h"
-#include "skerry/context.h"
-#include "skerry/dims.h"
-#include "skerry/dtype.h"
-#include "skerry/transfer.h"
+#include "skerry/base/api.h"
+#include "skerry/base/dims.h"
+#include "skerry/base/dtype.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/context.h"
+#include "skerry/runtime/transfer.h"
 
 namespace skerry {
 

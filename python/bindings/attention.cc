@@ -7,8 +7,8 @@
 
 #include "base/check.h"
 #include "bindings/call.h"
-#include "skerry/pattern_ops.h"
-#include "skerry/sparse_attention.h"
+#include "skerry/attention/pattern_ops.h"
+#include "skerry/attention/sparse_attention.h"
 
 namespace skerry::python {
 namespace {

@@ -1,5 +1,5 @@
 // BatchNorm over rows.
-#include "skerry/batch_norm.h"
+#include "skerry/conv/batch_norm.h"
 
 #include <nanobind/stl/tuple.h>
 

@@ -10,8 +10,8 @@
 
 #include "bindings/bindings.h"
 #include "bindings/current.h"
-#include "skerry/dims.h"
-#include "skerry/sparse_pool.h"
+#include "skerry/base/dims.h"
+#include "skerry/conv/sparse_pool.h"
 #include "skerry/tensor.h"
 
 namespace skerry::python {

@@ -11,10 +11,10 @@
 #include "bindings/call.h"
 #include "bindings/pickle.h"
 #include "bindings/plan.h"
-#include "skerry/gather_gemm_scatter.h"
-#include "skerry/parallel.h"
-#include "skerry/sparse_conv.h"
-#include "skerry/sparse_dense.h"
+#include "skerry/conv/gather_gemm_scatter.h"
+#include "skerry/conv/sparse_conv.h"
+#include "skerry/conv/sparse_dense.h"
+#include "skerry/runtime/parallel.h"
 #include "tensor/operands.h"
 
 namespace skerry::python {

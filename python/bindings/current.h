@@ -4,7 +4,7 @@
 #include <string>
 #include <variant>
 
-#include "skerry/context.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::python {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "bindings/call.h"
-#include "skerry/operand.h"
+#include "skerry/dense/operand.h"
 
 namespace skerry::python {
 

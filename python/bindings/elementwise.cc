@@ -1,10 +1,10 @@
 // Elementwise ops, and the operators of `Tensor`.
-#include "skerry/elementwise.h"
+#include "skerry/dense/elementwise.h"
 
 #include <string>
 
 #include "bindings/dense_call.h"
-#include "skerry/linalg.h"
+#include "skerry/dense/linalg.h"
 
 namespace skerry::python {
 namespace {

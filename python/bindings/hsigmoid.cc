@@ -1,5 +1,5 @@
 // Hierarchical softmax and its trees.
-#include "skerry/hsigmoid.h"
+#include "skerry/rows/hsigmoid.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>

@@ -1,5 +1,5 @@
 // addr and LU.
-#include "skerry/linalg.h"
+#include "skerry/dense/linalg.h"
 
 #include <nanobind/stl/tuple.h>
 
@@ -8,7 +8,7 @@
 
 #include "base/check.h"
 #include "bindings/dense_call.h"
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 
 namespace skerry::python {
 namespace {

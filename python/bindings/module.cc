@@ -4,7 +4,7 @@
 #include <exception>
 
 #include "bindings/bindings.h"
-#include "skerry/error.h"
+#include "skerry/base/error.h"
 #include "skerry/version.h"
 
 namespace skerry::python {

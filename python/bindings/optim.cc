@@ -6,8 +6,8 @@
 
 #include "base/check.h"
 #include "bindings/rows.h"
-#include "skerry/gradient_norm.h"
-#include "skerry/optimizers.h"
+#include "skerry/rows/gradient_norm.h"
+#include "skerry/rows/optimizers.h"
 
 namespace skerry::python {
 namespace {

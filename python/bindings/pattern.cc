@@ -1,5 +1,5 @@
 // The plan of sparse attention: building it, asking it, and pickling it.
-#include "skerry/pattern.h"
+#include "skerry/attention/pattern.h"
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>

@@ -13,7 +13,7 @@
 #include "bindings/dlpack.h"
 #include "bindings/pickle.h"
 #include "ops/conv/plan.h"
-#include "skerry/voxelize.h"
+#include "skerry/conv/voxelize.h"
 #include "tensor/operands.h"
 
 namespace skerry::python {

@@ -3,8 +3,8 @@
 
 #include "base/check.h"
 #include "bindings/call.h"
-#include "skerry/sparse_max_pool.h"
-#include "skerry/sparse_pool.h"
+#include "skerry/conv/sparse_max_pool.h"
+#include "skerry/conv/sparse_pool.h"
 
 namespace skerry::python {
 namespace {

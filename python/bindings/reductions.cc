@@ -1,5 +1,5 @@
 // Reductions, and the vector norm.
-#include "skerry/reductions.h"
+#include "skerry/dense/reductions.h"
 
 #include "base/check.h"
 #include "bindings/dense_call.h"

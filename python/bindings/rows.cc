@@ -9,8 +9,8 @@
 
 #include "base/check.h"
 #include "bindings/pickle.h"
-#include "skerry/embedding.h"
-#include "skerry/gradient_norm.h"
+#include "skerry/rows/embedding.h"
+#include "skerry/rows/gradient_norm.h"
 
 namespace skerry::python {
 namespace {

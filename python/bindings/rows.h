@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/call.h"
-#include "skerry/selected_rows.h"
+#include "skerry/rows/selected_rows.h"
 
 namespace skerry::python {
 

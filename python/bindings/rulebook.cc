@@ -1,5 +1,5 @@
 // From points to sites to plans.
-#include "skerry/rulebook.h"
+#include "skerry/conv/rulebook.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -11,7 +11,7 @@
 #include "base/check.h"
 #include "bindings/call.h"
 #include "bindings/plan.h"
-#include "skerry/voxelize.h"
+#include "skerry/conv/voxelize.h"
 
 namespace skerry::python {
 namespace {

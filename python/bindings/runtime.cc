@@ -12,7 +12,7 @@
 #include "base/check.h"
 #include "bindings/bindings.h"
 #include "bindings/current.h"
-#include "skerry/context.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::python {
 namespace {

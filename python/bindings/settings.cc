@@ -6,9 +6,9 @@
 
 #include "bindings/bindings.h"
 #include "ops/tuning/tuner.h"
-#include "skerry/autotune.h"
-#include "skerry/parallel.h"
-#include "skerry/simd.h"
+#include "skerry/conv/autotune.h"
+#include "skerry/runtime/parallel.h"
+#include "skerry/runtime/simd.h"
 
 namespace skerry::python {
 

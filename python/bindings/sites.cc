@@ -1,5 +1,5 @@
 // Sites on a grid that has no edge.
-#include "skerry/sites.h"
+#include "skerry/conv/sites.h"
 
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>

@@ -11,10 +11,10 @@
 #include "base/check.h"
 #include "bindings/dense_call.h"
 #include "bindings/dlpack.h"
-#include "skerry/copy.h"
-#include "skerry/print.h"
-#include "skerry/promotion.h"
-#include "skerry/shape.h"
+#include "skerry/dense/copy.h"
+#include "skerry/dense/print.h"
+#include "skerry/dense/promotion.h"
+#include "skerry/dense/shape.h"
 
 namespace skerry::python {
 namespace {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "skerry/error.h"
+#include "skerry/base/error.h"
 
 namespace skerry {
 

@@ -1,4 +1,4 @@
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
 
 #include <array>
 

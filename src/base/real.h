@@ -6,8 +6,8 @@
 #include <type_traits>
 
 #include "base/visit_dtype.h"
-#include "skerry/dtype.h"
-#include "skerry/half.h"
+#include "skerry/base/dtype.h"
+#include "skerry/base/half.h"
 
 namespace skerry {
 

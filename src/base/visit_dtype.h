@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "base/check.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
 
 namespace skerry {
 

@@ -10,7 +10,7 @@ skerry_add_part(nn
     layers.cc
     levels.cc
     lower.cc
-    map_cpu.cc
+    cpu/map.cc
     memory_plan.cc
     model.cc
     network.cc
@@ -28,4 +28,4 @@ skerry_add_part(nn
     ${for_both_platforms}
   USES core conv iterator
   LIBRARIES skerry_cuda_runtime skerry_json)
-skerry_dense_kernels(nn LOOPS map_cpu.cc DISPATCH scan.cc)
+skerry_dense_kernels(nn LOOPS cpu/map.cc DISPATCH scan.cc)

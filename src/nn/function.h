@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "skerry/api.h"
-#include "skerry/half.h"
+#include "skerry/base/api.h"
+#include "skerry/base/half.h"
 
 namespace skerry::nn {
 

@@ -10,9 +10,9 @@
 
 #include "nn/function.h"
 #include "ops/conv/geometry.h"
+#include "skerry/conv/sites.h"
+#include "skerry/conv/sparse_pool.h"
 #include "skerry/network.h"
-#include "skerry/sites.h"
-#include "skerry/sparse_pool.h"
 
 namespace skerry::nn {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "nn/row_kernels.h"
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 
 namespace skerry::nn {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/check.h"
-#include "skerry/dims.h"
+#include "skerry/base/dims.h"
 
 namespace skerry::nn {
 

@@ -5,7 +5,7 @@
 
 #include "base/check.h"
 #include "ops/conv/lattice.h"
-#include "skerry/transfer.h"
+#include "skerry/runtime/transfer.h"
 #include "tensor/operands.h"
 
 namespace skerry::nn {

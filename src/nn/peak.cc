@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "nn/model.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry::nn {
 namespace {

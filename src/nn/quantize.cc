@@ -6,7 +6,7 @@
 #include "base/math.h"
 #include "nn/chains.h"
 #include "nn/integer_graph.h"
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 
 namespace skerry {
 namespace nn {

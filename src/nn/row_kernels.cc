@@ -3,7 +3,7 @@
 
 #include "base/math.h"
 #include "base/real.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry::nn {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "nn/function.h"
 #include "ops/conv/sites.h"
-#include "skerry/context.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::nn {

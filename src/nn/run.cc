@@ -8,7 +8,7 @@
 #include "nn/model.h"
 #include "nn/row_kernels.h"
 #include "ops/conv/kernels.h"
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 #include "tensor/operands.h"
 
 namespace skerry::nn {

@@ -17,7 +17,7 @@
 #include "base/check.h"
 #include "base/math.h"
 #include "nn/json_fields.h"
-#include "skerry/weights.h"
+#include "skerry/nn/weights.h"
 #include "tensor/layout.h"
 #include "tensor/operands.h"
 

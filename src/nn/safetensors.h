@@ -10,7 +10,7 @@
 #include <span>
 #include <string>
 
-#include "skerry/function.h"
+#include "skerry/base/function.h"
 #include "skerry/tensor.h"
 
 namespace skerry {

@@ -9,8 +9,8 @@
 #include "base/real.h"
 #include "nn/model.h"
 #include "ops/primitives.h"
-#include "skerry/copy.h"
-#include "skerry/for_range.h"
+#include "skerry/dense/copy.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry {

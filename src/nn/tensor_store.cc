@@ -5,8 +5,8 @@
 
 #include "base/check.h"
 #include "ops/iterator/convert.h"
-#include "skerry/copy.h"
-#include "skerry/parallel.h"
+#include "skerry/dense/copy.h"
+#include "skerry/runtime/parallel.h"
 #include "tensor/operands.h"
 
 namespace skerry::nn {

@@ -9,8 +9,8 @@
 #include <mutex>
 #include <vector>
 
-#include "skerry/allocator.h"
-#include "skerry/context.h"
+#include "skerry/runtime/allocator.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::nn {
 

@@ -1,11 +1,11 @@
 # What the op families share.
 skerry_add_part(op_support
-  SOURCES primitives_cpu.cc tuning/cache.cc tuning/contest.cc tuning/tuner.cc
+  SOURCES cpu/primitives.cc tuning/cache.cc tuning/contest.cc tuning/tuner.cc
   USES core simd
   LIBRARIES skerry_cuda_runtime skerry_json)
 if(SKERRY_HAS_CUDA)
-  skerry_device_sources(primitives_cuda.cu)
-  target_sources(skerry_op_support_objects PRIVATE primitives_cuda.cu)
+  skerry_device_sources(cuda/primitives.cu)
+  target_sources(skerry_op_support_objects PRIVATE cuda/primitives.cu)
 endif()
 
 add_subdirectory(conv)

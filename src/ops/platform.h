@@ -1,8 +1,8 @@
 // How an op reaches the kernel of its device: kernels are overloads whose first argument is a tag.
 #pragma once
 
-#include "skerry/context.h"
-#include "skerry/error.h"
+#include "skerry/base/error.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry {
 

@@ -5,10 +5,10 @@
 #include <cstdint>
 
 #include "ops/platform.h"
-#include "skerry/api.h"
-#include "skerry/buffer.h"
-#include "skerry/context.h"
-#include "skerry/transfer.h"
+#include "skerry/base/api.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/context.h"
+#include "skerry/runtime/transfer.h"
 
 namespace skerry {
 

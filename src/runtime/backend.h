@@ -7,10 +7,10 @@
 #include <memory>
 #include <string>
 
-#include "skerry/buffer.h"
-#include "skerry/device.h"
-#include "skerry/function.h"
-#include "skerry/stream.h"
+#include "skerry/base/function.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/device.h"
+#include "skerry/runtime/stream.h"
 
 namespace skerry::detail {
 

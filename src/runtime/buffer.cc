@@ -1,10 +1,10 @@
-#include "skerry/buffer.h"
+#include "skerry/runtime/buffer.h"
 
 #include "base/check.h"
 #include "runtime/backend.h"
 #include "runtime/diagnostics/hooks.h"
-#include "skerry/operation.h"
-#include "skerry/transfer.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/transfer.h"
 
 namespace skerry {
 

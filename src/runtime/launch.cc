@@ -1,8 +1,8 @@
 // The parts of `for_range` and of kernel launches that need not be inline.
 #include "base/check.h"
 #include "runtime/backend.h"
-#include "skerry/for_range.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/for_range.h"
+#include "skerry/runtime/operation.h"
 
 namespace skerry::detail {
 

@@ -2,7 +2,7 @@
 #include "base/check.h"
 #include "base/fork.h"
 #include "runtime/backend.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/operation.h"
 
 namespace skerry::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "skerry/buffer.h"
+#include "skerry/runtime/buffer.h"
 
 namespace skerry {
 

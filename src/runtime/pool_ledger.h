@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/check.h"
-#include "skerry/allocator.h"
+#include "skerry/runtime/allocator.h"
 
 namespace skerry::detail {
 

@@ -1,11 +1,11 @@
-#include "skerry/stream.h"
+#include "skerry/runtime/stream.h"
 
 #include <utility>
 
 #include "base/check.h"
 #include "runtime/backend.h"
 #include "runtime/diagnostics/hooks.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/operation.h"
 
 namespace skerry {
 

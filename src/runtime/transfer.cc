@@ -1,11 +1,11 @@
-#include "skerry/transfer.h"
+#include "skerry/runtime/transfer.h"
 
 #include <array>
 
 #include "base/check.h"
 #include "runtime/backend.h"
 #include "runtime/overlap.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/operation.h"
 
 namespace skerry::detail {
 

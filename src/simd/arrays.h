@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
 
 namespace skerry::simd {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "simd/gemm.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
 
 namespace skerry::simd {
 

@@ -6,7 +6,7 @@
 
 #include "base/check.h"
 #include "base/environment.h"
-#include "skerry/simd.h"
+#include "skerry/runtime/simd.h"
 
 namespace skerry {
 namespace {

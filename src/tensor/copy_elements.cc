@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "skerry/iterator/map_kernel.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 #include "tensor/operands.h"
 #include "tensor/tiles.h"
 #include "tensor/walk.h"

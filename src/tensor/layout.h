@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "skerry/dims.h"
+#include "skerry/base/dims.h"
 
 namespace skerry {
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "skerry/context.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/context.h"
+#include "skerry/runtime/operation.h"
 #include "skerry/tensor.h"
 
 namespace skerry {

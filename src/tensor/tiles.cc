@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/math.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry::detail {
 namespace {

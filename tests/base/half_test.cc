@@ -1,4 +1,4 @@
-#include "skerry/half.h"
+#include "skerry/base/half.h"
 
 #include <gtest/gtest.h>
 

@@ -7,7 +7,7 @@
 #include "lidar/second.h"
 #include "nn/batch_norm.h"
 #include "reference/conv.h"
-#include "skerry/voxelize.h"
+#include "skerry/conv/voxelize.h"
 #include "support/devices.h"
 #include "support/values.h"
 

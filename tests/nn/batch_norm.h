@@ -3,7 +3,7 @@
 #include <cmath>
 #include <string>
 
-#include "skerry/weights.h"
+#include "skerry/nn/weights.h"
 #include "support/values.h"
 
 namespace skerry::testing {

@@ -1,7 +1,7 @@
 #include <thread>
 
 #include "nn/graphs.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 #include "support/devices.h"
 #include "support/errors.h"
 

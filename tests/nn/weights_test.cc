@@ -1,4 +1,4 @@
-#include "skerry/weights.h"
+#include "skerry/nn/weights.h"
 
 #include <array>
 #include <bit>

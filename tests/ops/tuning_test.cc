@@ -14,7 +14,7 @@
 #include "ops/tuning/cache.h"
 #include "ops/tuning/contest.h"
 #include "ops/tuning/tuner.h"
-#include "skerry/autotune.h"
+#include "skerry/conv/autotune.h"
 #include "support/devices.h"
 
 namespace skerry::tuning {

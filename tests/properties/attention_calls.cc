@@ -4,8 +4,8 @@
 
 #include "properties/call.h"
 #include "reference/attention.h"
-#include "skerry/pattern_ops.h"
-#include "skerry/sparse_attention.h"
+#include "skerry/attention/pattern_ops.h"
+#include "skerry/attention/sparse_attention.h"
 
 namespace skerry::testing {
 namespace {

@@ -4,12 +4,12 @@
 
 #include "ops/conv/layers.h"
 #include "properties/call.h"
-#include "skerry/gather_gemm_scatter.h"
+#include "skerry/conv/gather_gemm_scatter.h"
+#include "skerry/conv/sparse_conv.h"
+#include "skerry/conv/sparse_dense.h"
+#include "skerry/conv/sparse_max_pool.h"
+#include "skerry/conv/voxelize.h"
 #include "skerry/nn.h"
-#include "skerry/sparse_conv.h"
-#include "skerry/sparse_dense.h"
-#include "skerry/sparse_max_pool.h"
-#include "skerry/voxelize.h"
 
 namespace skerry::testing {
 namespace {

@@ -5,10 +5,10 @@
 
 #include "properties/call.h"
 #include "reference/dense.h"
-#include "skerry/copy.h"
-#include "skerry/elementwise.h"
-#include "skerry/linalg.h"
-#include "skerry/reductions.h"
+#include "skerry/dense/copy.h"
+#include "skerry/dense/elementwise.h"
+#include "skerry/dense/linalg.h"
+#include "skerry/dense/reductions.h"
 
 namespace skerry::testing {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "properties/scarcity.h"
 #include "properties/tamper.h"
-#include "skerry/error.h"
-#include "skerry/simd.h"
+#include "skerry/base/error.h"
+#include "skerry/runtime/simd.h"
 #include "support/devices.h"
 
 namespace skerry::testing {

@@ -3,9 +3,9 @@
 
 #include "properties/call.h"
 #include "reference/rows.h"
-#include "skerry/embedding.h"
-#include "skerry/hsigmoid.h"
-#include "skerry/optimizers.h"
+#include "skerry/rows/embedding.h"
+#include "skerry/rows/hsigmoid.h"
+#include "skerry/rows/optimizers.h"
 
 namespace skerry::testing {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <new>
 
-#include "skerry/device.h"
-#include "skerry/error.h"
+#include "skerry/base/error.h"
+#include "skerry/runtime/device.h"
 
 namespace skerry::testing {
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "skerry/allocator.h"
+#include "skerry/runtime/allocator.h"
 
 namespace skerry::testing {
 

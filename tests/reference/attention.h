@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "skerry/dims.h"
+#include "skerry/base/dims.h"
 
 namespace skerry::reference {
 

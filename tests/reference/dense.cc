@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "skerry/half.h"
+#include "skerry/base/half.h"
 
 namespace skerry::reference {
 namespace {

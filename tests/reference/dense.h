@@ -6,8 +6,8 @@
 #include <functional>
 #include <vector>
 
-#include "skerry/dims.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dims.h"
+#include "skerry/base/dtype.h"
 
 namespace skerry::reference {
 

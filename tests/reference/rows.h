@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "skerry/dims.h"
+#include "skerry/base/dims.h"
 
 namespace skerry::reference {
 

@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 #include "skerry/tensor.h"
 #include "support/buffers.h"
 #include "support/errors.h"

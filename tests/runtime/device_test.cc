@@ -1,4 +1,4 @@
-#include "skerry/device.h"
+#include "skerry/runtime/device.h"
 
 #include <gmock/gmock.h>
 

@@ -1,5 +1,5 @@
 // Leak records, the race check and traces, through their API.
-#include "skerry/diagnostics.h"
+#include "skerry/runtime/diagnostics.h"
 
 #include <gmock/gmock.h>
 
@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "runtime/backend.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/operation.h"
 #include "skerry/tensor.h"
 #include "support/devices.h"
 #include "support/errors.h"

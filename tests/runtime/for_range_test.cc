@@ -1,4 +1,4 @@
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 
 #include <gmock/gmock.h>
 

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "skerry/buffer.h"
-#include "skerry/transfer.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/transfer.h"
 #include "support/buffers.h"
 #include "support/devices.h"
 #include "support/errors.h"

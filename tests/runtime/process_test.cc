@@ -13,8 +13,8 @@
 #include <optional>
 #include <thread>
 
-#include "skerry/diagnostics.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/diagnostics.h"
+#include "skerry/runtime/parallel.h"
 #include "skerry/tensor.h"
 #include "support/buffers.h"
 #include "support/devices.h"

@@ -1,5 +1,5 @@
 // Order, events, timers, callbacks and the error rule.
-#include "skerry/stream.h"
+#include "skerry/runtime/stream.h"
 
 #include <gmock/gmock.h>
 

@@ -10,9 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "skerry/diagnostics.h"
-#include "skerry/error.h"
-#include "skerry/for_range.h"
+#include "skerry/base/error.h"
+#include "skerry/runtime/diagnostics.h"
+#include "skerry/runtime/for_range.h"
 #include "support/buffers.h"
 #include "support/devices.h"
 

@@ -5,8 +5,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "skerry/buffer.h"
-#include "skerry/transfer.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/transfer.h"
 
 namespace skerry::testing {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "skerry/context.h"
-#include "skerry/device.h"
-#include "skerry/stream.h"
+#include "skerry/runtime/context.h"
+#include "skerry/runtime/device.h"
+#include "skerry/runtime/stream.h"
 
 namespace skerry::testing {
 

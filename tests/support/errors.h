@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "skerry/error.h"
+#include "skerry/base/error.h"
 
 /// Expects an exception of type `Type` whose message has `text` in it.
 #define EXPECT_ERROR(Type, text, ...)                  \

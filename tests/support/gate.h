@@ -6,7 +6,7 @@
 #include <chrono>
 #include <future>
 
-#include "skerry/stream.h"
+#include "skerry/runtime/stream.h"
 
 namespace skerry::testing {
 

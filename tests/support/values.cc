@@ -8,8 +8,8 @@
 
 #include "base/real.h"
 #include "ops/tuning/tuner.h"
-#include "skerry/parallel.h"
-#include "skerry/simd.h"
+#include "skerry/runtime/parallel.h"
+#include "skerry/runtime/simd.h"
 #include "tensor/layout.h"
 #include "tensor/operands.h"
 

@@ -9,7 +9,7 @@
 #include <random>
 #include <vector>
 
-#include "skerry/context.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::testing {

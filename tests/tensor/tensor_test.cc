@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-#include "skerry/diagnostics.h"
+#include "skerry/runtime/diagnostics.h"
 #include "support/buffers.h"
 #include "support/devices.h"
 #include "support/errors.h"

@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "skerry/cuda/intrinsics.cuh"
-#include "skerry/kernel.h"
+#include "skerry/runtime/kernel.h"
 
 namespace skerry::cuda {
 

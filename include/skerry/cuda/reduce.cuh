@@ -6,7 +6,7 @@
 
 #include "skerry/cuda/intrinsics.cuh"
 #include "skerry/iterator/reduce_kernel.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/operation.h"
 
 namespace skerry::detail {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "skerry/api.h"
+#include "skerry/base/api.h"
 
 // Two namespaces, so that the linker never takes a host compiler's instance for nvcc's.
 #ifdef SKERRY_DEVICE_CODE

@@ -11,11 +11,11 @@
 #include <string_view>
 #include <utility>
 
-#include "skerry/for_range.h"
 #include "skerry/iterator/loops.h"
 #include "skerry/iterator/walk.h"
 #include "skerry/iterator/words.h"
-#include "skerry/stream.h"
+#include "skerry/runtime/for_range.h"
+#include "skerry/runtime/stream.h"
 
 namespace skerry::detail {
 

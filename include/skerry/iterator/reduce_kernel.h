@@ -11,7 +11,7 @@
 
 #include "skerry/iterator/loops.h"
 #include "skerry/iterator/walk.h"
-#include "skerry/stream.h"
+#include "skerry/runtime/stream.h"
 
 namespace skerry::detail {
 

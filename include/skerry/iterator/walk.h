@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "skerry/api.h"
-#include "skerry/dims.h"
-#include "skerry/dtype.h"
+#include "skerry/base/api.h"
+#include "skerry/base/dims.h"
+#include "skerry/base/dtype.h"
 
 namespace skerry::detail {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "skerry/api.h"
+#include "skerry/base/api.h"
 
 namespace skerry::detail {
 

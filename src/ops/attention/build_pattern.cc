@@ -10,8 +10,8 @@
 #include "base/visit_dtype.h"
 #include "ops/attention/convert.h"
 #include "ops/attention/plan.h"
-#include "skerry/parallel.h"
-#include "skerry/pattern.h"
+#include "skerry/attention/pattern.h"
+#include "skerry/runtime/parallel.h"
 #include "tensor/operands.h"
 
 namespace skerry {

@@ -3,9 +3,9 @@
 #include "base/check.h"
 #include "base/real.h"
 #include "ops/primitives.h"
-#include "skerry/copy.h"
-#include "skerry/for_range.h"
-#include "skerry/reductions.h"
+#include "skerry/dense/copy.h"
+#include "skerry/dense/reductions.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry::attention {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "skerry/context.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::attention {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "skerry/api.h"
+#include "skerry/base/api.h"
 
 namespace skerry::attention {
 

@@ -10,8 +10,8 @@
 #include "ops/attention/dropout.h"
 #include "ops/attention/plan.h"
 #include "ops/platform.h"
-#include "skerry/context.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::attention {
 

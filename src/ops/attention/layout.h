@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "skerry/api.h"
+#include "skerry/base/api.h"
 
 namespace skerry::attention {
 

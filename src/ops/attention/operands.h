@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "ops/attention/kernels.h"
-#include "skerry/context.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::attention {

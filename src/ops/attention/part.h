@@ -1,4 +1,4 @@
-// What the ops of skerry/pattern_ops.h share: their checks, shapes and launches.
+// What the ops of skerry/attention/pattern_ops.h share: their checks, shapes and launches.
 #pragma once
 
 #include <string_view>

@@ -1,5 +1,5 @@
 // What a built pattern tells about itself.
-#include "skerry/pattern.h"
+#include "skerry/attention/pattern.h"
 
 #include <algorithm>
 #include <vector>

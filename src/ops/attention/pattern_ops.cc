@@ -1,4 +1,4 @@
-#include "skerry/pattern_ops.h"
+#include "skerry/attention/pattern_ops.h"
 
 #include <cmath>
 #include <utility>
@@ -7,8 +7,8 @@
 #include "base/real.h"
 #include "ops/attention/convert.h"
 #include "ops/attention/part.h"
-#include "skerry/elementwise.h"
-#include "skerry/reductions.h"
+#include "skerry/dense/elementwise.h"
+#include "skerry/dense/reductions.h"
 
 namespace skerry {
 namespace {

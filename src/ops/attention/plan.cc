@@ -6,7 +6,7 @@
 
 #include "base/math.h"
 #include "ops/attention/split.h"
-#include "skerry/transfer.h"
+#include "skerry/runtime/transfer.h"
 
 namespace skerry::attention {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/lazy.h"
 #include "ops/attention/layout.h"
 #include "ops/attention/runs.h"
-#include "skerry/pattern.h"
+#include "skerry/attention/pattern.h"
 
 namespace skerry::attention {
 

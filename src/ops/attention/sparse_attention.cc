@@ -1,4 +1,4 @@
-#include "skerry/sparse_attention.h"
+#include "skerry/attention/sparse_attention.h"
 
 #include <cmath>
 #include <cstdlib>
@@ -8,7 +8,7 @@
 #include "ops/attention/convert.h"
 #include "ops/attention/kernels.h"
 #include "ops/attention/operands.h"
-#include "skerry/pattern_ops.h"
+#include "skerry/attention/pattern_ops.h"
 #include "tensor/layout.h"
 #include "tensor/operands.h"
 

@@ -1,5 +1,5 @@
 set(for_both_platforms
-  batch_norm.cc channels.cc derive_sites.cc find_sites.cc lattice.cc moments.cc pool_rows.cc
+  affine.cc batch_norm.cc derive_sites.cc find_sites.cc lattice.cc moments.cc pool_rows.cc
   row_list.cc sites.cc sparse_dense.cc voxelize.cc)
 skerry_device_sources(${for_both_platforms})
 
@@ -25,7 +25,7 @@ skerry_add_part(conv
     cpu/row_product.cc
     cpu/search.cc
     cpu/strips.cc
-  USES core op_support simd
+  USES core iterator op_support reduce simd
   LIBRARIES hwy::hwy skerry_cuda_runtime)
 
 if(SKERRY_HAS_CUDA)

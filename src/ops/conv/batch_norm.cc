@@ -1,5 +1,5 @@
 // Forward is one pass over the features. Backward is two: the sums, and then the gradients.
-#include "skerry/batch_norm.h"
+#include "skerry/conv/batch_norm.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,10 +7,10 @@
 #include "base/check.h"
 #include "base/math.h"
 #include "base/real.h"
-#include "ops/conv/channels.h"
 #include "ops/conv/moments.h"
 #include "ops/conv/strip.h"
-#include "skerry/for_range.h"
+#include "skerry/dense/reductions.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry {
@@ -300,7 +300,7 @@ BatchNormGradients batch_norm_backward(const Context& context, const Tensor& gra
     conv::visit_strip(context, [&]<int kWidth>() {
       for_range(context.stream(), in.calls<kWidth>(kBandRows),
                 SumGradients<T, kWidth>{in.norm<T>(), upstream}, bands.view<Sum>());
-      const Tensor totals = conv::sum_rows(context, bands);
+      const Tensor totals = sum(context, bands, {.axis = Dims{0}});
       for_range(context.stream(), in.calls<kWidth>(kRowsPerCall<kWidth>),
                 SpreadGradients<T, kWidth>{
                     in.norm<T>(), upstream, options.moments_are_own ? totals.data<Sum>() : nullptr,

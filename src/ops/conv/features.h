@@ -4,7 +4,7 @@
 
 #include "base/check.h"
 #include "base/real.h"
-#include "skerry/rulebook.h"
+#include "skerry/conv/rulebook.h"
 #include "tensor/operands.h"
 
 namespace skerry::conv {

@@ -5,8 +5,8 @@
 #include "base/visit_dtype.h"
 #include "ops/conv/lattice.h"
 #include "ops/conv/plan.h"
-#include "skerry/for_range.h"
-#include "skerry/sites.h"
+#include "skerry/conv/sites.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry {

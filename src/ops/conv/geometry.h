@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <string_view>
 
-#include "skerry/api.h"
-#include "skerry/dims.h"
-#include "skerry/rulebook.h"
+#include "skerry/base/api.h"
+#include "skerry/base/dims.h"
+#include "skerry/conv/rulebook.h"
 
 namespace skerry::conv {
 

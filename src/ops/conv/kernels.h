@@ -10,8 +10,8 @@
 #include "ops/conv/packed.h"
 #include "ops/conv/plan.h"
 #include "ops/platform.h"
-#include "skerry/context.h"
-#include "skerry/function.h"
+#include "skerry/base/function.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::conv {

@@ -6,7 +6,7 @@
 #include "base/check.h"
 #include "base/math.h"
 #include "base/visit_dtype.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry::conv {

@@ -5,7 +5,7 @@
 #include "base/math.h"
 #include "base/real.h"
 #include "ops/conv/strip.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry::conv {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "skerry/buffer.h"
-#include "skerry/context.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::conv {

@@ -1,7 +1,7 @@
 // Lets a kernel write a caller's `out`, whatever its layout and whatever it overlaps.
 #pragma once
 
-#include "skerry/context.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 #include "tensor/operands.h"
 

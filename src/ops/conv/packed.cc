@@ -6,7 +6,7 @@
 #include "base/check.h"
 #include "base/real.h"
 #include "ops/conv/plan.h"
-#include "skerry/sparse_conv.h"
+#include "skerry/conv/sparse_conv.h"
 #include "tensor/layout.h"
 #include "tensor/operands.h"
 

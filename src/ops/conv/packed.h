@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "ops/platform.h"
-#include "skerry/context.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::conv {

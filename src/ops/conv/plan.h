@@ -9,7 +9,7 @@
 #include "ops/conv/geometry.h"
 #include "ops/conv/sites.h"
 #include "ops/platform.h"
-#include "skerry/rulebook.h"
+#include "skerry/conv/rulebook.h"
 
 namespace skerry::conv {
 

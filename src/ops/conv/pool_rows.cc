@@ -9,8 +9,8 @@
 #include "ops/conv/kernels.h"
 #include "ops/conv/strip.h"
 #include "ops/primitives.h"
-#include "skerry/for_range.h"
-#include "skerry/sparse_pool.h"
+#include "skerry/conv/sparse_pool.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry {

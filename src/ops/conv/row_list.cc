@@ -6,8 +6,8 @@
 #include "base/check.h"
 #include "base/real.h"
 #include "ops/primitives.h"
-#include "skerry/for_range.h"
-#include "skerry/rulebook.h"
+#include "skerry/conv/rulebook.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry::conv {

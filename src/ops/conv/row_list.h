@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "skerry/context.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::conv {

@@ -1,4 +1,4 @@
-#include "skerry/rulebook.h"
+#include "skerry/conv/rulebook.h"
 
 #include <algorithm>
 #include <utility>

@@ -9,7 +9,7 @@
 #include "base/math.h"
 #include "base/visit_dtype.h"
 #include "ops/primitives.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry::conv {

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "ops/conv/geometry.h"
-#include "skerry/buffer.h"
-#include "skerry/context.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::conv {

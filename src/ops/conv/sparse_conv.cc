@@ -1,14 +1,16 @@
-#include "skerry/sparse_conv.h"
+#include "skerry/conv/sparse_conv.h"
 
 #include <utility>
 
 #include "base/check.h"
 #include "base/real.h"
-#include "ops/conv/channels.h"
+#include "ops/conv/affine.h"
 #include "ops/conv/features.h"
 #include "ops/conv/kernels.h"
 #include "ops/conv/moments.h"
 #include "ops/conv/output.h"
+#include "skerry/dense/copy.h"
+#include "skerry/dense/reductions.h"
 #include "tensor/operands.h"
 
 namespace skerry {
@@ -104,7 +106,7 @@ Tensor weight_gradient(std::string_view op, const Context& context, const Rulebo
     const Tensor parts = visit_platform(context, [&](auto on) {
       return conv::channel_products(on, context, plan, features, grad);
     });
-    return conv::sum_rows(context, parts, features.dtype()).reshape(shape);
+    return astype(context, sum(context, parts, {.axis = Dims{0}}), features.dtype()).reshape(shape);
   }
   const Tensor matrix = result.reshape({-1, shape.back()});
   for (int64_t group = 0; group < groups; ++group) {
@@ -217,7 +219,7 @@ SparseConvGradients sparse_conv_backward(const Context& context, const Tensor& g
   }
   if (options.need_bias) {
     const TensorOperation operation(context.stream(), kOp, {&grad}, {});
-    gradients.bias = conv::sum_rows(context, grad);
+    gradients.bias = sum(context, grad, {.axis = Dims{0}});
   }
   return gradients;
 }

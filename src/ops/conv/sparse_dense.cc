@@ -1,5 +1,5 @@
 // One source for both platforms.
-#include "skerry/sparse_dense.h"
+#include "skerry/conv/sparse_dense.h"
 
 #include <utility>
 
@@ -8,7 +8,7 @@
 #include "base/real.h"
 #include "ops/conv/sites.h"
 #include "ops/primitives.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry {

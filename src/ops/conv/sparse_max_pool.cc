@@ -1,4 +1,4 @@
-#include "skerry/sparse_max_pool.h"
+#include "skerry/conv/sparse_max_pool.h"
 
 #include "ops/conv/features.h"
 #include "ops/conv/kernels.h"

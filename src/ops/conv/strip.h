@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "skerry/api.h"
-#include "skerry/context.h"
+#include "skerry/base/api.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::conv {
 

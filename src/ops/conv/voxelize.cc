@@ -1,5 +1,5 @@
 // One source for both platforms: sort the points by cell, then number the cells by arrival.
-#include "skerry/voxelize.h"
+#include "skerry/conv/voxelize.h"
 
 #include <algorithm>
 #include <bit>
@@ -11,7 +11,7 @@
 #include "base/visit_dtype.h"
 #include "ops/conv/geometry.h"
 #include "ops/primitives.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry {

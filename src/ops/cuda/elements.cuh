@@ -5,8 +5,8 @@
 #include <type_traits>
 
 #include "ops/cuda/sizes.h"
+#include "skerry/base/half.h"
 #include "skerry/cuda/intrinsics.cuh"
-#include "skerry/half.h"
 #include "skerry/iterator/words.h"
 
 namespace skerry {

@@ -6,9 +6,9 @@
 
 #include "base/check.h"
 #include "runtime/cuda/calls.h"
-#include "skerry/context.h"
 #include "skerry/cuda/intrinsics.cuh"
-#include "skerry/for_range.h"
+#include "skerry/runtime/context.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry {
 

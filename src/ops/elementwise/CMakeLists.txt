@@ -1,6 +1,6 @@
 skerry_add_part(elementwise
-  SOURCES elementwise.cc elementwise_cpu.cc
+  SOURCES elementwise.cc cpu/kernels.cc
   USES iterator
   LIBRARIES skerry_cuda_runtime)
 skerry_dense_kernels(elementwise
-  LOOPS elementwise_cpu.cc CUDA elementwise_cuda.cu DISPATCH elementwise.cc)
+  LOOPS cpu/kernels.cc CUDA cuda/kernels.cu DISPATCH elementwise.cc)

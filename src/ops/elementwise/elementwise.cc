@@ -1,5 +1,5 @@
 // The dtypes that each elementwise op takes and gives.
-#include "skerry/elementwise.h"
+#include "skerry/dense/elementwise.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 #include "ops/elementwise/functions.h"
 #include "ops/iterator/convert.h"
 #include "ops/iterator/map.h"
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 #include "tensor/operands.h"
 
 namespace skerry {

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "skerry/api.h"
-#include "skerry/dtype.h"
-#include "skerry/half.h"
+#include "skerry/base/api.h"
+#include "skerry/base/dtype.h"
+#include "skerry/base/half.h"
 
 namespace skerry::gather {
 

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
 
 namespace skerry::gather {
 

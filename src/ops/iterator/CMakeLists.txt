@@ -1,16 +1,16 @@
 skerry_add_part(iterator
   SOURCES
-    convert_cpu.cc
+    cpu/convert.cc
     copy.cc
     map.cc
-    map_cpu.cc
+    cpu/map.cc
     print.cc
     promotion.cc
     reduce.cc
-    reduce_cpu.cc
+    cpu/reduce.cc
     shape.cc
-    stage.cc
+    cpu/stage.cc
     ../../simd/arrays.cc
   USES core simd
   LIBRARIES hwy::hwy skerry_cuda_runtime)
-skerry_dense_kernels(iterator LOOPS convert_cpu.cc CUDA convert_cuda.cu DISPATCH copy.cc)
+skerry_dense_kernels(iterator LOOPS cpu/convert.cc CUDA cuda/convert.cu DISPATCH copy.cc)

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "skerry/api.h"
+#include "skerry/base/api.h"
 #include "skerry/iterator/walk.h"
 
 namespace skerry::dense {

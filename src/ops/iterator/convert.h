@@ -4,9 +4,9 @@
 #include <cstdint>
 
 #include "ops/platform.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
+#include "skerry/dense/operand.h"
 #include "skerry/iterator/map_kernel.h"
-#include "skerry/operand.h"
 
 namespace skerry::dense {
 

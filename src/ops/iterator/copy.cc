@@ -1,4 +1,4 @@
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 
 #include <utility>
 

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "ops/iterator/complex.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
 #include "skerry/iterator/walk.h"
 
 namespace skerry::dense {
@@ -43,7 +43,7 @@ auto visit_stored(DType dtype, const Visitor& visitor) {
                         : visit_wide(dtype, visitor);
 }
 
-/// Between wide types, by the rules in skerry/copy.h.
+/// Between wide types, by the rules in skerry/dense/copy.h.
 template <class To, class From>
 SKERRY_HOST_DEVICE To convert(From x) {
   if constexpr (kIsComplex<From> && kIsComplex<To>) {

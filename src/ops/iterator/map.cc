@@ -9,7 +9,7 @@
 #include "base/check.h"
 #include "ops/iterator/convert.h"
 #include "ops/iterator/elements.h"
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 #include "tensor/layout.h"
 #include "tensor/operands.h"
 #include "tensor/walk.h"

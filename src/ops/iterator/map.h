@@ -1,9 +1,9 @@
 // What the library's own elementwise ops need beside `run_map`.
 #pragma once
 
-#include "skerry/context.h"
+#include "skerry/dense/operand.h"
 #include "skerry/iterator.h"
-#include "skerry/operand.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::dense {
 

@@ -1,4 +1,4 @@
-#include "skerry/print.h"
+#include "skerry/dense/print.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "ops/iterator/convert.h"
-#include "skerry/promotion.h"
+#include "skerry/dense/promotion.h"
 
 namespace skerry {
 namespace {

@@ -1,4 +1,4 @@
-#include "skerry/promotion.h"
+#include "skerry/dense/promotion.h"
 
 #include <algorithm>
 #include <array>

@@ -8,7 +8,7 @@
 
 #include "base/check.h"
 #include "base/math.h"
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 #include "tensor/layout.h"
 #include "tensor/operands.h"
 #include "tensor/walk.h"

@@ -1,4 +1,4 @@
-#include "skerry/shape.h"
+#include "skerry/dense/shape.h"
 
 #include <algorithm>
 #include <cstdint>

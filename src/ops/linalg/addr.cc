@@ -7,7 +7,7 @@
 
 #include "base/check.h"
 #include "ops/iterator/map.h"
-#include "skerry/linalg.h"
+#include "skerry/dense/linalg.h"
 #include "tensor/layout.h"
 #include "tensor/operands.h"
 

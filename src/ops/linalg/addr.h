@@ -4,8 +4,8 @@
 #include "ops/iterator/convert.h"
 #include "ops/iterator/elements.h"
 #include "ops/platform.h"
+#include "skerry/dense/operand.h"
 #include "skerry/iterator/map_kernel.h"
-#include "skerry/operand.h"
 
 namespace skerry::dense {
 

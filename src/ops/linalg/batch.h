@@ -6,7 +6,7 @@
 #include <initializer_list>
 
 #include "base/visit_dtype.h"
-#include "skerry/dims.h"
+#include "skerry/base/dims.h"
 #include "skerry/tensor.h"
 
 namespace skerry::dense {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "ops/platform.h"
-#include "skerry/context.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::dense {
 
@@ -36,7 +36,7 @@ struct Substitution {
   std::vector<int64_t> factors;  ///< For each matrix of `sides`, which one of `lu` it uses.
 };
 
-// Those for CUDA are defined by lapack_cuda.cc or no_cusolver.cc.
+// Those for CUDA are defined by cuda/lapack.cc or no_cusolver.cc.
 
 void run_lapack(OnCpu, const Context& context, const Factorisation& job);
 void run_lapack(OnCuda, const Context& context, const Factorisation& job);

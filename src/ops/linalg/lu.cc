@@ -10,9 +10,9 @@
 #include "ops/linalg/batch.h"
 #include "ops/linalg/lapack.h"
 #include "ops/linalg/pivots.h"
-#include "skerry/copy.h"
-#include "skerry/linalg.h"
-#include "skerry/promotion.h"
+#include "skerry/dense/copy.h"
+#include "skerry/dense/linalg.h"
+#include "skerry/dense/promotion.h"
 #include "tensor/layout.h"
 #include "tensor/operands.h"
 

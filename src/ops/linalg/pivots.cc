@@ -4,7 +4,7 @@
 #include "base/check.h"
 #include "base/math.h"
 #include "ops/primitives.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
 namespace skerry::dense {

@@ -1,12 +1,12 @@
-#include "skerry/gradient_norm.h"
+#include "skerry/rows/gradient_norm.h"
 
 #include <cmath>
 #include <string>
 
 #include "ops/rows/operands.h"
-#include "skerry/copy.h"
-#include "skerry/elementwise.h"
-#include "skerry/reductions.h"
+#include "skerry/dense/copy.h"
+#include "skerry/dense/elementwise.h"
+#include "skerry/dense/reductions.h"
 
 namespace skerry {
 namespace {

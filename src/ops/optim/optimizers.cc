@@ -1,4 +1,4 @@
-#include "skerry/optimizers.h"
+#include "skerry/rows/optimizers.h"
 
 #include <limits>
 #include <utility>

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ops/optim/jobs.h"
-#include "skerry/optimizers.h"
+#include "skerry/rows/optimizers.h"
 
 namespace skerry::optim {
 

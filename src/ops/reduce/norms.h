@@ -9,8 +9,8 @@
 
 #include "ops/iterator/elements.h"
 #include "ops/platform.h"
+#include "skerry/dense/promotion.h"
 #include "skerry/iterator/reduce_kernel.h"
-#include "skerry/promotion.h"
 
 namespace skerry::dense {
 

@@ -1,5 +1,5 @@
 // The dtypes and shapes that each reduction takes and gives.
-#include "skerry/reductions.h"
+#include "skerry/dense/reductions.h"
 
 #include <cmath>
 

@@ -5,8 +5,8 @@
 #include "ops/primitives.h"
 #include "ops/rows/groups.h"
 #include "ops/rows/operands.h"
-#include "skerry/copy.h"
-#include "skerry/for_range.h"
+#include "skerry/dense/copy.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry::rows {
 namespace {

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "ops/rows/jobs.h"
-#include "skerry/buffer.h"
-#include "skerry/embedding.h"
+#include "skerry/rows/embedding.h"
+#include "skerry/runtime/buffer.h"
 
 namespace skerry::rows {
 

@@ -1,5 +1,5 @@
 // Building trees, on the host. paths.cc walks them.
-#include "skerry/class_tree.h"
+#include "skerry/rows/class_tree.h"
 
 #include <algorithm>
 #include <cmath>

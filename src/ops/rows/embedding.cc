@@ -1,4 +1,4 @@
-#include "skerry/embedding.h"
+#include "skerry/rows/embedding.h"
 
 #include "base/math.h"
 #include "ops/rows/bags.h"

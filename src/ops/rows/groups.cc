@@ -7,8 +7,8 @@
 #include "base/math.h"
 #include "ops/primitives.h"
 #include "ops/rows/operands.h"
-#include "skerry/copy.h"
-#include "skerry/for_range.h"
+#include "skerry/dense/copy.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry::rows {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "ops/rows/jobs.h"
-#include "skerry/buffer.h"
-#include "skerry/selected_rows.h"
+#include "skerry/rows/selected_rows.h"
+#include "skerry/runtime/buffer.h"
 
 namespace skerry::rows {
 

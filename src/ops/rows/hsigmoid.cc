@@ -1,4 +1,4 @@
-#include "skerry/hsigmoid.h"
+#include "skerry/rows/hsigmoid.h"
 
 #include <algorithm>
 #include <utility>
@@ -7,7 +7,7 @@
 #include "ops/rows/groups.h"
 #include "ops/rows/operands.h"
 #include "ops/rows/paths.h"
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 
 namespace skerry {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/check.h"
 #include "base/real.h"
 #include "ops/rows/jobs.h"
-#include "skerry/selected_rows.h"
+#include "skerry/rows/selected_rows.h"
 #include "tensor/layout.h"
 #include "tensor/operands.h"
 

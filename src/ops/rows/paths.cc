@@ -6,7 +6,7 @@
 #include "ops/primitives.h"
 #include "ops/rows/groups.h"
 #include "ops/rows/operands.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry {
 namespace rows {

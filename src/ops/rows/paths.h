@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "skerry/buffer.h"
-#include "skerry/class_tree.h"
+#include "skerry/rows/class_tree.h"
+#include "skerry/runtime/buffer.h"
 
 namespace skerry::rows {
 

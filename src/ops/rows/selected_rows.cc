@@ -1,13 +1,13 @@
-#include "skerry/selected_rows.h"
+#include "skerry/rows/selected_rows.h"
 
 #include <utility>
 #include <vector>
 
 #include "ops/rows/groups.h"
 #include "ops/rows/operands.h"
-#include "skerry/copy.h"
-#include "skerry/elementwise.h"
-#include "skerry/shape.h"
+#include "skerry/dense/copy.h"
+#include "skerry/dense/elementwise.h"
+#include "skerry/dense/shape.h"
 
 namespace skerry {
 namespace {

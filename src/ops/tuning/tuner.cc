@@ -14,10 +14,10 @@
 #include "base/fork.h"
 #include "ops/tuning/cache.h"
 #include "ops/tuning/contest.h"
-#include "skerry/autotune.h"
-#include "skerry/operation.h"
-#include "skerry/parallel.h"
-#include "skerry/simd.h"
+#include "skerry/conv/autotune.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
+#include "skerry/runtime/simd.h"
 
 namespace skerry {
 namespace {

@@ -7,9 +7,9 @@
 #include <span>
 #include <string_view>
 
-#include "skerry/context.h"
-#include "skerry/dtype.h"
-#include "skerry/function.h"
+#include "skerry/base/dtype.h"
+#include "skerry/base/function.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::tuning {
 

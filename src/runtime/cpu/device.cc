@@ -1,5 +1,5 @@
 // The CPU platform and its one device.
-#include "skerry/device.h"
+#include "skerry/runtime/device.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 
 #include <omp.h>
 

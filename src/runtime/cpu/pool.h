@@ -9,7 +9,7 @@
 #include "base/fork.h"
 #include "base/spin_lock.h"
 #include "runtime/pool_ledger.h"
-#include "skerry/allocator.h"
+#include "skerry/runtime/allocator.h"
 
 namespace skerry::detail {
 

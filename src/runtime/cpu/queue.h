@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "runtime/backend.h"
-#include "skerry/function.h"
+#include "skerry/base/function.h"
 
 namespace skerry::detail {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "runtime/cpu/queue.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::detail {
 namespace {

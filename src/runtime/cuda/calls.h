@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "skerry/operation.h"
-#include "skerry/stream.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/stream.h"
 
 namespace skerry::detail {
 

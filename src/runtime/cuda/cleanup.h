@@ -10,7 +10,7 @@
 #include "base/fork.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/calls.h"
-#include "skerry/error.h"
+#include "skerry/base/error.h"
 
 namespace skerry::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "skerry/device.h"
+#include "skerry/runtime/device.h"
 
 namespace skerry::detail {
 

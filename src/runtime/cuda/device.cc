@@ -1,5 +1,5 @@
 // The CUDA platform and its devices. Listing and describing devices makes no context.
-#include "skerry/device.h"
+#include "skerry/runtime/device.h"
 
 #include <atomic>
 #include <deque>

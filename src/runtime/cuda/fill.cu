@@ -2,7 +2,7 @@
 #include <cstdint>
 
 #include "runtime/cuda/stream.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry::detail {
 namespace {

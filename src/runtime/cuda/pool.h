@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "runtime/pool_ledger.h"
-#include "skerry/allocator.h"
+#include "skerry/runtime/allocator.h"
 
 namespace skerry::detail {
 

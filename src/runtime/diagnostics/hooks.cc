@@ -10,7 +10,7 @@
 #include "base/check.h"
 #include "base/environment.h"
 #include "base/fork.h"
-#include "skerry/diagnostics.h"
+#include "skerry/runtime/diagnostics.h"
 
 namespace skerry {
 namespace detail {

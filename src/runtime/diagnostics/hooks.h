@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "runtime/backend.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/operation.h"
 
 namespace skerry::detail {
 

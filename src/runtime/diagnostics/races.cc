@@ -10,7 +10,7 @@
 #include "base/check.h"
 #include "base/fork.h"
 #include "runtime/diagnostics/hooks.h"
-#include "skerry/diagnostics.h"
+#include "skerry/runtime/diagnostics.h"
 
 namespace skerry {
 

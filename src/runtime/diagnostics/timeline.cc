@@ -9,7 +9,7 @@
 #include <unordered_set>
 
 #include "base/check.h"
-#include "skerry/diagnostics.h"
+#include "skerry/runtime/diagnostics.h"
 
 namespace skerry {
 namespace {

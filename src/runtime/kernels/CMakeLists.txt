@@ -1,6 +1,6 @@
 # The CUDA runtime has had cudaLibraryLoadData since 12.8.
 if(SKERRY_CUDA AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
-  set(modules module_cuda.cc nvrtc.cc)
+  set(modules cuda/module.cc cuda/nvrtc.cc)
 else()
   set(modules no_modules.cc)
 endif()

@@ -1,5 +1,5 @@
 // Picks the alternative of a kernel or a variable that suits a device.
-#include "skerry/kernel.h"
+#include "skerry/runtime/kernel.h"
 
 #include "base/check.h"
 #include "runtime/kernels/launch_shape.h"

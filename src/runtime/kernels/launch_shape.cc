@@ -8,7 +8,7 @@
 
 #include "base/check.h"
 #include "base/math.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry {
 namespace {

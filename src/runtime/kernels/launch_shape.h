@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "skerry/device.h"
-#include "skerry/kernel.h"
+#include "skerry/runtime/device.h"
+#include "skerry/runtime/kernel.h"
 
 namespace skerry::detail {
 

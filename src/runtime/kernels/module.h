@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "skerry/kernel.h"
+#include "skerry/runtime/kernel.h"
 
 namespace skerry::detail {
 
@@ -35,7 +35,7 @@ class LoadedModule {
   virtual BufferView<const std::byte> find_variable(const std::string& name) = 0;
 };
 
-/// Defined by module_cuda.cc or no_modules.cc. Throws `DeviceError` if the driver refuses the code.
+/// Defined by cuda/module.cc or no_modules.cc. Throws `DeviceError` if the driver refuses the code.
 std::shared_ptr<LoadedModule> load_code(Device& device, const DeviceCode& code);
 
 /// Those of `code` that run on a GPU of `compute_capability`, the best first.

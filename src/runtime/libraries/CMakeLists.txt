@@ -4,7 +4,7 @@ skerry_require_headers(random123 HEADER Random123/philox.h SUBDIR include
   URL https://github.com/DEShawResearch/random123/archive/refs/tags/v1.14.0.tar.gz)
 
 if(SKERRY_CUDA)
-  set(cuda_libraries blas_cuda.cc fft_cuda.cc)
+  set(cuda_libraries cuda/blas.cc cuda/fft.cc)
 else()
   set(cuda_libraries no_cuda_libraries.cc)
 endif()
@@ -13,11 +13,11 @@ skerry_device_sources(philox.cc strided_kernels.cc)
 skerry_add_part(libraries
   SOURCES
     blas.cc
-    blas_cpu.cc
+    cpu/blas.cc
     fft.cc
-    fft_cpu.cc
-    line_fft.cc
-    openblas.cc
+    cpu/fft.cc
+    cpu/line_fft.cc
+    cpu/openblas.cc
     philox.cc
     random.cc
     strided.cc
@@ -27,5 +27,5 @@ skerry_add_part(libraries
   LIBRARIES skerry_cuda_runtime skerry_kissfft skerry_random123 ${CMAKE_DL_LIBS})
 
 # Otherwise each complex product of a butterfly is followed by a test for NaN.
-set_source_files_properties(line_fft.cc PROPERTIES
+set_source_files_properties(cpu/line_fft.cc PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range>)

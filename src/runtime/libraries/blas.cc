@@ -7,7 +7,7 @@
 #include "base/check.h"
 #include "runtime/libraries/strided.h"
 #include "runtime/overlap.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/operation.h"
 
 namespace skerry::blas {
 namespace {

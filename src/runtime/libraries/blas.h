@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "skerry/blas.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
+#include "skerry/runtime/blas.h"
 
 namespace skerry::detail {
 
@@ -53,7 +53,7 @@ T scalar_as(std::complex<double> value) {
 
 void multiply_on_cpu(const Stream& stream, const Product& product);
 
-/// Defined by blas_cuda.cc or no_cuda_libraries.cc.
+/// Defined by cuda/blas.cc or no_cuda_libraries.cc.
 void multiply_on_cuda(const Context& context, const Product& product);
 
 }  // namespace skerry::detail

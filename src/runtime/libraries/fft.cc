@@ -1,6 +1,6 @@
 // Checks transforms once for all devices, and packs the arrays that a back end cannot take as they
 // are.
-#include "skerry/fft.h"
+#include "skerry/runtime/fft.h"
 
 #include <algorithm>
 #include <array>
@@ -11,7 +11,7 @@
 #include "runtime/libraries/fft.h"
 #include "runtime/libraries/strided.h"
 #include "runtime/overlap.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/operation.h"
 
 namespace skerry {
 

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <memory>
 
-#include "skerry/context.h"
-#include "skerry/dims.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dims.h"
+#include "skerry/base/dtype.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::detail {
 
@@ -32,7 +32,7 @@ class PackedFft {
 
 std::shared_ptr<const PackedFft> make_cpu_fft(const FftShape& shape);
 
-/// Defined by fft_cuda.cc or no_cuda_libraries.cc.
+/// Defined by cuda/fft.cc or no_cuda_libraries.cc.
 std::shared_ptr<const PackedFft> make_cuda_fft(Device& device, const FftShape& shape);
 
 }  // namespace skerry::detail

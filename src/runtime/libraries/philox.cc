@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "base/math.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry {
 namespace {

@@ -1,7 +1,7 @@
 // The generator's kernels, one source for both platforms. Their arguments have been checked.
 #pragma once
 
-#include "skerry/random.h"
+#include "skerry/runtime/random.h"
 
 namespace skerry::detail {
 

@@ -1,5 +1,5 @@
 // Checks the arguments of a fill. It is apart from the kernels because nvcc cannot compile fmt 9.
-#include "skerry/random.h"
+#include "skerry/runtime/random.h"
 
 #include <cmath>
 #include <string_view>

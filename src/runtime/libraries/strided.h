@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "skerry/buffer.h"
-#include "skerry/stream.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/stream.h"
 
 namespace skerry::detail {
 

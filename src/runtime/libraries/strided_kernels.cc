@@ -1,6 +1,6 @@
 // Device code cannot use std::complex, so these see a complex number as its two parts.
 #include "runtime/libraries/strided.h"
-#include "skerry/for_range.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry::detail {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "skerry/buffer.h"
-#include "skerry/context.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::detail {
 

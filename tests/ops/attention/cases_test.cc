@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "ops/attention/graphs.h"
-#include "skerry/sparse_attention.h"
+#include "skerry/attention/sparse_attention.h"
 #include "support/errors.h"
 
 namespace skerry::testing {

@@ -6,8 +6,8 @@
 #include "ops/attention/cuda/tiles.cuh"
 #include "ops/attention/graphs.h"
 #include "ops/attention/operands.h"
-#include "skerry/sparse_attention.h"
-#include "skerry/transfer.h"
+#include "skerry/attention/sparse_attention.h"
+#include "skerry/runtime/transfer.h"
 
 namespace skerry::testing {
 namespace {

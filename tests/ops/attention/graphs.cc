@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/math.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::testing {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "reference/attention.h"
-#include "skerry/pattern.h"
+#include "skerry/attention/pattern.h"
 #include "support/devices.h"
 #include "support/values.h"
 

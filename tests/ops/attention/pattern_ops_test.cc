@@ -1,4 +1,4 @@
-#include "skerry/pattern_ops.h"
+#include "skerry/attention/pattern_ops.h"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "skerry/pattern.h"
+#include "skerry/attention/pattern.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,5 +1,5 @@
 // Random operands against the reference.
-#include "skerry/sparse_attention.h"
+#include "skerry/attention/sparse_attention.h"
 
 #include <cmath>
 

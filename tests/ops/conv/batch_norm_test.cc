@@ -1,10 +1,10 @@
-#include "skerry/batch_norm.h"
+#include "skerry/conv/batch_norm.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "ops/conv/layers.h"
-#include "skerry/sparse_conv.h"
+#include "skerry/conv/sparse_conv.h"
 #include "support/devices.h"
 #include "support/errors.h"
 

@@ -2,9 +2,9 @@
 #include <cstdlib>
 
 #include "ops/conv/layers.h"
-#include "skerry/sparse_conv.h"
-#include "skerry/sparse_dense.h"
-#include "skerry/sparse_max_pool.h"
+#include "skerry/conv/sparse_conv.h"
+#include "skerry/conv/sparse_dense.h"
+#include "skerry/conv/sparse_max_pool.h"
 #include "support/devices.h"
 #include "support/errors.h"
 

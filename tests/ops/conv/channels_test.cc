@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "ops/conv/layers.h"
-#include "skerry/sparse_conv.h"
-#include "skerry/sparse_pool.h"
+#include "skerry/conv/sparse_conv.h"
+#include "skerry/conv/sparse_pool.h"
 #include "support/devices.h"
 #include "support/errors.h"
 

@@ -1,4 +1,4 @@
-#include "skerry/gather_gemm_scatter.h"
+#include "skerry/conv/gather_gemm_scatter.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "reference/conv.h"
-#include "skerry/rulebook.h"
+#include "skerry/conv/rulebook.h"
 #include "support/values.h"
 
 namespace skerry::testing {

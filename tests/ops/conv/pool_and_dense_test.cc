@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "ops/conv/layers.h"
-#include "skerry/sparse_dense.h"
-#include "skerry/sparse_max_pool.h"
+#include "skerry/conv/sparse_dense.h"
+#include "skerry/conv/sparse_max_pool.h"
 #include "support/devices.h"
 #include "support/errors.h"
 

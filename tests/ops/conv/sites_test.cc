@@ -1,11 +1,11 @@
-#include "skerry/sites.h"
+#include "skerry/conv/sites.h"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
 #include "ops/conv/layers.h"
-#include "skerry/sparse_conv.h"
+#include "skerry/conv/sparse_conv.h"
 #include "support/devices.h"
 #include "support/errors.h"
 

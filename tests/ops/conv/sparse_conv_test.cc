@@ -1,4 +1,4 @@
-#include "skerry/sparse_conv.h"
+#include "skerry/conv/sparse_conv.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "skerry/voxelize.h"
+#include "skerry/conv/voxelize.h"
 
 #include <algorithm>
 #include <cmath>

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "base/visit_dtype.h"
-#include "skerry/promotion.h"
+#include "skerry/dense/promotion.h"
 #include "tensor/operands.h"
 
 namespace skerry::testing {

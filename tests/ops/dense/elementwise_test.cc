@@ -1,12 +1,12 @@
-#include "skerry/elementwise.h"
+#include "skerry/dense/elementwise.h"
 
 #include <cmath>
 #include <string>
 
 #include "ops/dense/arrays.h"
-#include "skerry/copy.h"
-#include "skerry/print.h"
-#include "skerry/promotion.h"
+#include "skerry/dense/copy.h"
+#include "skerry/dense/print.h"
+#include "skerry/dense/promotion.h"
 
 namespace skerry::testing {
 namespace {

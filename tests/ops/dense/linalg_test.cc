@@ -1,10 +1,10 @@
-#include "skerry/linalg.h"
+#include "skerry/dense/linalg.h"
 
 #include <cmath>
 #include <vector>
 
 #include "ops/dense/arrays.h"
-#include "skerry/promotion.h"
+#include "skerry/dense/promotion.h"
 #include "support/library_places.h"
 
 namespace skerry::testing {

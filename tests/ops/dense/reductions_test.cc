@@ -1,11 +1,11 @@
-#include "skerry/reductions.h"
+#include "skerry/dense/reductions.h"
 
 #include <algorithm>
 #include <cmath>
 #include <string>
 
 #include "ops/dense/arrays.h"
-#include "skerry/promotion.h"
+#include "skerry/dense/promotion.h"
 
 namespace skerry::testing {
 namespace {

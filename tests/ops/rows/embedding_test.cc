@@ -1,4 +1,4 @@
-#include "skerry/embedding.h"
+#include "skerry/rows/embedding.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "ops/rows/fixture.h"
-#include "skerry/copy.h"
+#include "skerry/dense/copy.h"
 
 namespace skerry::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "reference/rows.h"
-#include "skerry/selected_rows.h"
+#include "skerry/rows/selected_rows.h"
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/values.h"

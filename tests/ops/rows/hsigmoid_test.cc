@@ -1,4 +1,4 @@
-#include "skerry/hsigmoid.h"
+#include "skerry/rows/hsigmoid.h"
 
 #include <algorithm>
 #include <cmath>

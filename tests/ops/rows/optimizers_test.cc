@@ -1,11 +1,11 @@
-#include "skerry/optimizers.h"
+#include "skerry/rows/optimizers.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "ops/rows/fixture.h"
-#include "skerry/gradient_norm.h"
+#include "skerry/rows/gradient_norm.h"
 
 namespace skerry::testing {
 namespace {

@@ -1,5 +1,5 @@
 // Host functions and compiled-in kernels.
-#include "skerry/kernel.h"
+#include "skerry/runtime/kernel.h"
 
 #include <algorithm>
 #include <future>
@@ -7,8 +7,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "skerry/diagnostics.h"
-#include "skerry/transfer.h"
+#include "skerry/runtime/diagnostics.h"
+#include "skerry/runtime/transfer.h"
 #include "support/devices.h"
 #include "support/errors.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "skerry/transfer.h"
+#include "skerry/runtime/transfer.h"
 #include "support/devices.h"
 #include "support/errors.h"
 

@@ -7,9 +7,9 @@
 #include <limits>
 #include <vector>
 
-#include "skerry/buffer.h"
-#include "skerry/parallel.h"
-#include "skerry/transfer.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/parallel.h"
+#include "skerry/runtime/transfer.h"
 #include "support/library_places.h"
 
 namespace skerry::testing {

@@ -1,4 +1,4 @@
-#include "skerry/blas.h"
+#include "skerry/runtime/blas.h"
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -11,8 +11,8 @@
 #include <thread>
 
 #include "arrays.h"
-#include "skerry/diagnostics.h"
-#include "skerry/operation.h"
+#include "skerry/runtime/diagnostics.h"
+#include "skerry/runtime/operation.h"
 #include "support/errors.h"
 
 namespace skerry::testing {

@@ -1,4 +1,4 @@
-#include "skerry/fft.h"
+#include "skerry/runtime/fft.h"
 
 #include <algorithm>
 #include <numbers>

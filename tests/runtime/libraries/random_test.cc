@@ -1,4 +1,4 @@
-#include "skerry/random.h"
+#include "skerry/runtime/random.h"
 
 #include <algorithm>
 #include <numbers>

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "ops/attention/dropout.h"
-#include "skerry/dtype.h"
+#include "skerry/base/dtype.h"
 
 namespace skerry::attention {
 

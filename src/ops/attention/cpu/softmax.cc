@@ -5,8 +5,8 @@
 #include "base/visit_dtype.h"
 #include "ops/attention/cpu/primitives.h"
 #include "ops/attention/kernels.h"
-#include "skerry/operation.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::attention {
 namespace {

@@ -17,9 +17,9 @@
 
 #include "ops/attention/cpu/list_engine.h"
 #include "ops/attention/cpu/tile_engine.h"
-#include "skerry/buffer.h"
-#include "skerry/operation.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::attention {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "ops/attention/cuda/sums.cuh"
-#include "skerry/buffer.h"
+#include "skerry/runtime/buffer.h"
 
 namespace skerry::attention::gpu {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ops/attention/kernels.h"
-#include "skerry/buffer.h"
+#include "skerry/runtime/buffer.h"
 
 namespace skerry::attention::gpu {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "ops/attention/cuda/jobs.cuh"
-#include "skerry/buffer.h"
+#include "skerry/runtime/buffer.h"
 
 namespace skerry::attention::gpu {
 

@@ -8,8 +8,8 @@
 #include "ops/conv/cpu/rows.h"
 #include "ops/conv/kernels.h"
 #include "simd/targets.h"
-#include "skerry/operation.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/conv/cpu/channel_sum.cc"

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "skerry/buffer.h"
-#include "skerry/context.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/context.h"
 
 namespace skerry::conv {
 

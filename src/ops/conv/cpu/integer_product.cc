@@ -4,7 +4,7 @@
 #include "ops/conv/cpu/strips.h"
 #include "ops/conv/cpu/tile_pairs.h"
 #include "simd/integer_gemm.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::conv {
 namespace {

@@ -9,7 +9,7 @@
 #include "ops/conv/cpu/growing.h"
 #include "ops/conv/cpu/search.h"
 #include "ops/conv/cpu/tiles.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::conv {
 namespace {

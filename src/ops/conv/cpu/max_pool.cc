@@ -6,8 +6,8 @@
 #include "base/real.h"
 #include "ops/conv/cpu/plan.h"
 #include "ops/conv/kernels.h"
-#include "skerry/operation.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::conv {
 namespace {

@@ -12,8 +12,8 @@
 #include "ops/conv/cpu/rows.h"
 #include "ops/conv/kernels.h"
 #include "simd/gemm.h"
-#include "skerry/operation.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::conv {
 namespace {

@@ -8,7 +8,7 @@
 #include "ops/conv/cpu/growing.h"
 #include "ops/conv/plan.h"
 #include "ops/primitives.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::conv {
 namespace {

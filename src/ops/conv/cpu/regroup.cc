@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "ops/conv/cpu/tiles.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::conv {
 namespace {

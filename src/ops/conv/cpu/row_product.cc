@@ -13,8 +13,8 @@
 #include "ops/conv/kernels.h"
 #include "ops/tuning/tuner.h"
 #include "simd/gemm.h"
-#include "skerry/operation.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::conv {
 namespace {

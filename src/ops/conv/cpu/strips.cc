@@ -6,7 +6,7 @@
 
 #include "simd/integer_gemm.h"
 #include "simd/targets.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::conv {
 namespace {

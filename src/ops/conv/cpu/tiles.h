@@ -8,7 +8,7 @@
 
 #include "base/math.h"
 #include "ops/conv/plan.h"
-#include "skerry/buffer.h"
+#include "skerry/runtime/buffer.h"
 
 namespace skerry::conv {
 

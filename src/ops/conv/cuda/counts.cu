@@ -2,7 +2,7 @@
 
 #include "ops/cuda/launch.cuh"
 #include "ops/primitives.h"
-#include "skerry/rulebook.h"
+#include "skerry/conv/rulebook.h"
 
 namespace skerry::conv {
 namespace {

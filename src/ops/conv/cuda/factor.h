@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "ops/conv/cuda/jobs.h"
-#include "skerry/buffer.h"
-#include "skerry/context.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::conv {

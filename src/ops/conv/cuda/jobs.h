@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "ops/conv/cuda/tile_view.h"
-#include "skerry/api.h"
+#include "skerry/base/api.h"
 
 namespace skerry::conv {
 

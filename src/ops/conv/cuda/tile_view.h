@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "ops/cuda/sizes.h"
-#include "skerry/api.h"
+#include "skerry/base/api.h"
 
 namespace skerry::conv {
 

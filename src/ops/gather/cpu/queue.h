@@ -3,9 +3,9 @@
 #include <cstdint>
 
 #include "ops/gather/work.h"
-#include "skerry/context.h"
-#include "skerry/operation.h"
-#include "skerry/parallel.h"
+#include "skerry/runtime/context.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
 
 namespace skerry::gather {
 

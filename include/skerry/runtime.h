@@ -1,0 +1,20 @@
+// Devices, memory, streams, kernels, diagnostics, BLAS, FFT and random numbers.
+#pragma once
+
+#include "skerry/base/error.h"
+#include "skerry/base/half.h"
+#include "skerry/runtime/allocator.h"
+#include "skerry/runtime/blas.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/context.h"
+#include "skerry/runtime/device.h"
+#include "skerry/runtime/diagnostics.h"
+#include "skerry/runtime/fft.h"
+#include "skerry/runtime/for_range.h"
+#include "skerry/runtime/kernel.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
+#include "skerry/runtime/random.h"
+#include "skerry/runtime/simd.h"
+#include "skerry/runtime/stream.h"
+#include "skerry/runtime/transfer.h"

@@ -1,0 +1,43 @@
+// The loops of sums and extremes.
+#include "ops/reduce/cpu/sums.h"
+#include "ops/reduce/reducers.h"
+
+namespace skerry::dense {
+namespace {
+
+using detail::cpu_reduce_kernel;
+using detail::ReduceKernel;
+
+template <class T, Extremum kOp>
+ReduceKernel fixed_extreme() {
+  using Reducer = Extreme<T, Fixed<kOp>>;
+  return cpu_reduce_kernel<typename Reducer::Element>(Reducer());
+}
+
+}  // namespace
+
+ReduceKernel sum_kernel(OnCpu /*on*/, DType dtype, double divisor) {
+  return visit_wide(dtype, [&]<class T>() {
+    if constexpr (std::is_integral_v<T>) {
+      return cpu_reduce_kernel<int64_t>(IntegerSum());
+    } else if constexpr (std::is_same_v<T, float>) {
+      return float_sum_kernel(FloatSum<T>{divisor}, Term::kValue, dtype);
+    } else {
+      return cpu_reduce_kernel<T>(FloatSum<T>{divisor});
+    }
+  });
+}
+
+ReduceKernel extreme_kernel(OnCpu /*on*/, Extremum op, DType dtype) {
+  return visit_wide(dtype, [&]<class T>() {
+    using enum Extremum;
+    if constexpr (!std::is_integral_v<T>) {
+      if (op == kMaxMagnitude) return fixed_extreme<T, kMaxMagnitude>();
+      if (op == kMinMagnitude) return fixed_extreme<T, kMinMagnitude>();
+    }
+    using Ordered = Real<T>;  // Complex numbers do not come this far.
+    return op == kMax ? fixed_extreme<Ordered, kMax>() : fixed_extreme<Ordered, kMin>();
+  });
+}
+
+}  // namespace skerry::dense

@@ -1,0 +1,146 @@
+#include "ops/reduce/cpu/sums.h"
+
+#include "base/visit_dtype.h"
+#include "simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/reduce/cpu/sums.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "simd/convert-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace skerry::dense::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using detail::Lines;
+using detail::Lookahead;
+using simd::HWY_NAMESPACE::load_wide;
+
+using Doubles = hn::ScalableTag<double>;
+using Sums = hn::Vec<Doubles>;
+using OneDouble = hn::CappedTag<double, 1>;
+
+constexpr int64_t kFloats = simd::HWY_NAMESPACE::kLanes<float>;
+constexpr int64_t kDoubles = hn::MaxLanes(Doubles());
+constexpr int64_t kParts = kFloats / kDoubles;
+
+template <Term kTerm, class D>
+HWY_INLINE hn::Vec<D> add_term(D d, hn::Vec<D> sum, hn::Vec<D> x) {
+  if constexpr (kTerm == Term::kNonZero) {
+    return hn::IfThenElse(hn::Eq(x, hn::Zero(d)), sum, hn::Add(sum, hn::Set(d, 1)));
+  } else if constexpr (kTerm == Term::kSquare) {
+    return hn::MulAdd(x, x, sum);
+  } else if constexpr (kTerm == Term::kCube) {
+    return hn::MulAdd(hn::Mul(x, x), hn::Abs(x), sum);
+  } else {
+    return hn::Add(sum, kTerm == Term::kValue ? x : hn::Abs(x));
+  }
+}
+
+template <Term kTerm>
+HWY_INLINE double add_one(double sum, float x) {
+  const OneDouble d;
+  return hn::GetLane(add_term<kTerm>(d, hn::Set(d, sum), hn::Set(d, x)));
+}
+
+/// Adds the terms of `kFloats` elements to `kParts` vectors.
+template <Term kTerm, class T>
+HWY_INLINE void add_vector(Sums* sums, const T* x) {
+  const Doubles d;
+  const hn::Rebind<float, Doubles> part;
+  if constexpr (std::is_same_v<T, float>) {
+    for (int64_t k = 0; k < kParts; ++k) {
+      sums[k] = add_term<kTerm>(d, sums[k], hn::PromoteTo(d, hn::LoadU(part, x + k * kDoubles)));
+    }
+  } else {
+    const auto wide = load_wide(x);
+#if HWY_TARGET == HWY_SCALAR
+    sums[0] = add_term<kTerm>(d, sums[0], hn::PromoteTo(d, wide));
+#else
+    sums[0] = add_term<kTerm>(d, sums[0], hn::PromoteTo(d, hn::LowerHalf(part, wide)));
+    sums[1] = add_term<kTerm>(d, sums[1], hn::PromoteTo(d, hn::UpperHalf(part, wide)));
+#endif
+  }
+}
+
+template <Term kTerm, class T>
+void add_along(const void* /*reducer*/, void* states, Lines lines) {
+  constexpr int64_t kUnroll = 4;  // Enough chains of additions to hide their latency.
+  const Doubles d;
+  const Lookahead<T> ahead(lines, detail::kPrefetchBytes);
+  for (int64_t line = 0; line < lines.height; ++line) {
+    const T* x = lines.line<T>(line);
+    Sums sums[kUnroll * kParts];
+    for (Sums& sum : sums) sum = hn::Zero(d);
+    int64_t i = 0;
+    for (; i + kUnroll * kFloats <= lines.width; i += kUnroll * kFloats) {
+      ahead.prefetch(x, i, kUnroll * kFloats);
+      for (int64_t k = 0; k < kUnroll; ++k)
+        add_vector<kTerm>(sums + k * kParts, x + i + k * kFloats);
+    }
+    for (; i + kFloats <= lines.width; i += kFloats) add_vector<kTerm>(sums, x + i);
+    for (int64_t k = 1; k < kUnroll * kParts; ++k) sums[0] = hn::Add(sums[0], sums[k]);
+    double sum = hn::GetLane(hn::SumOfLanes(d, sums[0]));
+#pragma GCC unroll 1
+    for (; i < lines.width; ++i) sum = add_one<kTerm>(sum, x[i]);
+    static_cast<double*>(states)[line] += sum;
+  }
+}
+
+template <Term kTerm, class T, class... Line>
+HWY_INLINE void add_lines(double* states, int64_t width, const Lookahead<T>& ahead,
+                          const Line*... x) {
+  const Doubles d;
+  int64_t i = 0;
+  for (; i + kFloats <= width; i += kFloats) {
+    Sums sums[kParts];
+    for (int64_t k = 0; k < kParts; ++k) sums[k] = hn::LoadU(d, states + i + k * kDoubles);
+    ((ahead.prefetch(x, i, kFloats), add_vector<kTerm>(sums, x + i)), ...);
+    for (int64_t k = 0; k < kParts; ++k) hn::StoreU(sums[k], d, states + i + k * kDoubles);
+  }
+#pragma GCC unroll 1
+  for (; i < width; ++i) ((states[i] = add_one<kTerm>(states[i], x[i])), ...);
+}
+
+/// In the order of `ReduceLoops::fold_across`.
+template <Term kTerm, class T>
+void add_across(const void* /*reducer*/, void* memory, Lines lines) {
+  auto* states = static_cast<double*>(memory);
+  const Lookahead<T> ahead(lines, detail::kPrefetchBytes / 4);
+  const int64_t quarter = lines.height / 4;
+  for (int64_t line = 0; line < quarter; ++line) {
+    add_lines<kTerm>(states, lines.width, ahead, lines.line<T>(line), lines.line<T>(line + quarter),
+                     lines.line<T>(line + 2 * quarter), lines.line<T>(line + 3 * quarter));
+  }
+  for (int64_t line = 4 * quarter; line < lines.height; ++line) {
+    add_lines<kTerm>(states, lines.width, ahead, lines.line<T>(line));
+  }
+}
+
+template <class T, Term... kTerms>
+SumLoops loops_among(Term term) {
+  constexpr SumLoops kLoops[] = {{add_along<kTerms, T>, add_across<kTerms, T>}...};
+  return kLoops[static_cast<int>(term)];
+}
+
+template <class T>
+SumLoops loops_for(Term term) {
+  using enum Term;
+  return loops_among<T, kNonZero, kMagnitude, kSquare, kCube, kValue>(term);
+}
+
+}  // namespace skerry::dense::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace skerry::dense {
+
+SumLoops sum_loops(Term term, DType dtype) {
+  return visit_dtype<float, BFloat16, Float16>(
+      dtype, [&]<class T>() { return SKERRY_SIMD_DISPATCH(loops_for<T>)(term); });
+}
+
+}  // namespace skerry::dense
+#endif
