@@ -40,16 +40,16 @@ NEEDS = [
     Need("tile_forward.cu", "tile_kernel", (COPY, TENSOR), 3),
     Need("tile_backward.cu", "tile_kernel", (COPY, TENSOR), 2, may_spill=True),
     Need("lists.cu", "process_items", (LOAD,), 2),
-    Need("kernels.cu", "SumSegments|CopyRows|FollowPaths", (LOAD, STORE), 2),
-    Need("update_cuda.cu", "Sgd|Adam|RowwiseAdagrad|LambRows", (LOAD, STORE), 4),
+    Need("rows/cuda/kernels.cu", "SumSegments|CopyRows|FollowPaths", (LOAD, STORE), 2),
+    Need("update.cu", "Sgd|Adam|RowwiseAdagrad|LambRows", (LOAD, STORE), 4),
     Need(
-        "elementwise_cuda.cu",
+        "elementwise/cuda/kernels.cu",
         r"MapThread<(?!.*Complex).*, (float|double|int|long|short|skerry::B?Float16)>>",
         (LOAD,),
         4,
     ),
     Need(
-        "elementwise_cuda.cu", r"MapThread<.*>, (float|skerry::BFloat16), \1(, \1)?>", (STORE,), 4
+        "elementwise/cuda/kernels.cu", r"MapThread<.*>, (float|skerry::BFloat16), \1(, \1)?>", (STORE,), 4
     ),
 ]
 
