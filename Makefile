@@ -1,7 +1,10 @@
 # make demo [SCAN=file.bin] [ARGS=...]   install what is missing, build, label a LiDAR scan
-# make test                              everything below test:, each also a target of its own
+# make test                              the CPU's C++ tests, and the quick Python tests
+# make test-all                          also CUDA, the emulator, sanitizers and the slow Python tests
 # make test-long, make test-large        a million random calls; arrays past 2^31 elements
 # make test-aarch64|clang|highway        the C++ tests under qemu; with Clang; with Highway 1.4
+# make test-sm75, make test-planted      the emulator as sm_75; with faults planted in the kernels
+# make docs, make wheel                  the site, in build/site; a manylinux wheel, in build/wheel
 # make lint, make format                 the linters; the formatters
 # make bench [ARGS=...]                  the tables beside the peers
 # make check-install                     every way of installing, from outside the checkout
@@ -27,11 +30,12 @@ PRESETS := release $(if $(HAS_NVCC),cuda) $(if $(IS_X86),cuda-emulated)
 # The presets and the Python package share most files, and ccache compiles each of those once.
 CONFIGURE_FLAGS := -DSKERRY_WERROR=$(if $(CI),ON,OFF) -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
 
 export SKERRY_DATA := $(abspath $(DATA))
 
-.PHONY: demo test test-python test-sass test-long test-large lint format bench check-install deps gpu-check \
-  packages dev-packages package
+.PHONY: demo test test-all test-python test-sass test-sm75 test-planted test-long test-large lint \
+  format docs wheel bench check-install deps gpu-check packages dev-packages package
 .NOTPARALLEL:
 
 packages:
@@ -45,19 +49,36 @@ demo: packages
 	@cmake --build --preset release --target label_scan
 	@build/release/examples/label_scan $(if $(SCAN),"$(SCAN)") $(ARGS)
 
-test: $(addprefix test-,$(PRESETS) tsan) $(if $(HAS_NVCC),test-sass) test-python
+test: test-release package
+	$(VENV)/pytest -m 'not slow'
+
+test-all: $(addprefix test-,$(PRESETS) tsan) $(if $(HAS_NVCC),test-sass) test-python
 
 configure-%: dev-packages
 	cmake --preset $* $(CONFIGURE_FLAGS) >/dev/null
+
+configure-cuda: .venv/installed
+configure-cuda: CONFIGURE_FLAGS += \
+  -DSKERRY_CUTLASS_INCLUDE=$$(realpath .venv/lib/*/site-packages/cutlass_library/source/include)
 
 test-%: configure-%
 	cmake --build --preset $*
 	SKERRY_CACHE_DIR=$(abspath build/$*/cache) ctest --preset $* --parallel 2
 
 # cuobjdump and nvdisasm come from the environment, since some toolkits lack them.
-test-sass: test-cuda .venv/installed
+test-sass: configure-cuda
+	cmake --build --preset cuda --target skerry
 	PATH="$$PATH:$$(echo .venv/lib/*/site-packages/nvidia/cu13/bin)" \
 	  $(VENV)/python scripts/check_sass.py build/cuda
+
+test-sm75: dev-packages
+	cmake --preset cuda-emulated -B build/sm75 -DSKERRY_EMULATED_SM75=ON $(CONFIGURE_FLAGS) >/dev/null
+	cmake --build build/sm75 --target attention_test conv_test cuda_intrinsics_test network_test
+	GTEST_FILTER='-*/cpu_*' ctest --test-dir build/sm75 --output-on-failure --parallel 2 \
+	  -R '^(attention|conv|cuda_intrinsics|network)$$'
+
+test-planted: dev-packages
+	$(PYTHON) tests/planted/plant.py build/planted $(ARGS)
 
 $(addprefix test-,aarch64 clang highway): test-%: dev-packages
 	scripts/test_port.sh $* $(LLVM)
@@ -74,7 +95,7 @@ test-large: package test-release
 
 .venv/installed: requirements-dev.txt | dev-packages
 	$(PYTHON) -m venv .venv
-	$(VENV)/pip install --quiet -r requirements-dev.txt
+	$(VENV)/pip install --quiet --no-compile -r requirements-dev.txt
 	@touch $@
 
 # Installs the Python package into .venv as a user would, but keeps its build folder.

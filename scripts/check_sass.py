@@ -19,7 +19,6 @@ class Need(NamedTuple):
     kernel: str  # A pattern for demangled names.
     instructions: tuple[str, ...]
     blocks: int = 1  # That many must fit a multiprocessor's registers.
-    may_spill: bool = False
 
 
 NEEDS = [
@@ -38,7 +37,7 @@ NEEDS = [
     Need("products.cu", "SumNeighbours", (LOAD, STORE), 5),
     Need("products.cu", "SampleProducts", (LOAD,), 5),
     Need("tile_forward.cu", "tile_kernel", (COPY, TENSOR), 3),
-    Need("tile_backward.cu", "tile_kernel", (COPY, TENSOR), 2, may_spill=True),
+    Need("tile_backward.cu", "tile_kernel", (COPY, TENSOR), 2),
     Need("lists.cu", "process_items", (LOAD,), 2),
     Need("rows/cuda/kernels.cu", "SumSegments|CopyRows|FollowPaths", (LOAD, STORE), 2),
     Need("update.cu", "Sgd|Adam|RowwiseAdagrad|LambRows", (LOAD, STORE), 4),
@@ -49,7 +48,10 @@ NEEDS = [
         4,
     ),
     Need(
-        "elementwise/cuda/kernels.cu", r"MapThread<.*>, (float|skerry::BFloat16), \1(, \1)?>", (STORE,), 4
+        "elementwise/cuda/kernels.cu",
+        r"MapThread<.*>, (float|skerry::BFloat16), \1(, \1)?>",
+        (STORE,),
+        4,
     ),
 ]
 
@@ -75,7 +77,7 @@ def faults_of(need: Need, kernels: list[tuple[str, int, str]]) -> Iterator[str]:
     for name, registers, code in found:
         lacks = [wanted for wanted in need.instructions if not re.search(wanted, code)]
         problems = [f"has no {wanted}" for wanted in lacks]
-        if not need.may_spill and re.search(SPILL, code):
+        if re.search(SPILL, code):
             problems.append("uses local memory")
         if registers * BLOCK_THREADS * need.blocks > REGISTERS_OF_A_MULTIPROCESSOR:
             problems.append(f"has {registers} registers, too many for {need.blocks} blocks")

@@ -1,5 +1,6 @@
 if(SKERRY_HAS_CUDA)
-  set(cuda_platform calls.cc cleanup.cc description.cc device.cc fill.cu pool.cc stream.cc)
+  set(cuda_platform
+    calls.cc capture.cc cleanup.cc description.cc device.cc fill.cu graph_memory.cc pool.cc stream.cc)
   list(TRANSFORM cuda_platform PREPEND runtime/cuda/)
 else()
   set(cuda_platform runtime/no_cuda.cc)

@@ -25,6 +25,12 @@ if(SKERRY_HAS_CUDA)
   skerry_add_test(cuda_intrinsics SOURCES cuda_intrinsics/intrinsics_test.cu
     LIBRARIES skerry_cuda_runtime)
 endif()
+set(SKERRY_CUTLASS_INCLUDE "" CACHE PATH "CUTLASS's headers, to check the emulator's layouts")
+if(SKERRY_CUDA AND SKERRY_CUTLASS_INCLUDE)
+  skerry_add_test(layouts SOURCES cuda_intrinsics/layouts_test.cc LIBRARIES CUDA::toolkit)
+  target_include_directories(layouts_test SYSTEM PRIVATE ${SKERRY_CUTLASS_INCLUDE}
+    ${CUDAToolkit_INCLUDE_DIRS}/cccl)
+endif()
 if(SKERRY_CUDA_EMULATED)
   add_subdirectory(cuda_emulator/tests)
 endif()
@@ -48,6 +54,10 @@ skerry_add_test(network
   SOURCES nn/edgeless_test.cc nn/file_test.cc nn/integer_test.cc nn/network_test.cc nn/steps_test.cc
   LIBRARIES skerry_op_test_support skerry_emulated_dots skerry_json skerry::nn)
 target_include_directories(network_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+if(SKERRY_HAS_CUDA)
+  target_sources(network_test PRIVATE nn/queued_test.cc)
+  target_link_libraries(network_test PRIVATE skerry_cuda_runtime)
+endif()
 
 # Sanitizer builds cannot be linked from outside without their flags.
 if(TARGET skerry AND NOT CMAKE_CXX_FLAGS MATCHES sanitize AND NOT CMAKE_CROSSCOMPILING)

@@ -96,6 +96,30 @@ struct SKERRY_API NetworkOutputs : std::vector<NetworkOutput> {
   const NetworkOutput& operator[](std::string_view name) const;
 };
 
+/// A run on a GPU for which nothing has waited. If it was captured in a CUDA graph, each launch of
+/// the graph writes these results anew.
+class SKERRY_API QueuedRun {
+ public:
+  /// An output that is not on the input's sites has up to `capacity` rows. Padding comes last, with
+  /// coordinates of -1 and features of 0. After a failure every site's features are NaN.
+  const NetworkOutputs& padded() const { return padded_; }
+
+  /// Waits for the context's stream, and gives views of the outputs without that padding. Throws if
+  /// a set of sites passed the capacity, or a site of the input lies outside the grid.
+  NetworkOutputs wait(const Context& context) const;
+
+ private:
+  friend class Network;
+
+  QueuedRun(std::shared_ptr<const nn::Model> model, NetworkOutputs padded, Tensor status,
+            int64_t capacity);
+
+  std::shared_ptr<const nn::Model> model_;
+  NetworkOutputs padded_;
+  Tensor status_;
+  int64_t capacity_;
+};
+
 struct StepProfile {
   std::string name;
   std::string op;  ///< With what was folded into it, such as "conv+affine+relu".
@@ -167,6 +191,11 @@ class SKERRY_API Network {
   NetworkOutputs operator()(const Context& context, const Tensor& features, const Tensor& coords,
                             const std::optional<Dims>& shape = {},
                             std::optional<int64_t> batch_size = {}) const;
+
+  /// The same on a GPU without any wait, so that a CUDA graph can capture it. `capacity` is the
+  /// most sites that any step makes. Rows of the input whose batch index is -1 are padding, and
+  /// `batch_size` is by default 1. The grid must have an edge, and no step may be global.
+  QueuedRun enqueue(const Context& context, const NetworkInput& input, int64_t capacity) const;
 
   /// Runs it once to warm up, and then `runs` times with a timer on each step. Gives the fastest.
   NetworkProfile profile(const Context& context, const Tensor& features, const Tensor& coords,

@@ -7,6 +7,7 @@
 
 #include "base/check.h"
 #include "bindings/call.h"
+#include "bindings/current.h"
 #include "skerry/attention/pattern_ops.h"
 #include "skerry/attention/sparse_attention.h"
 
@@ -61,6 +62,8 @@ nb::typed<nb::object, nb::any> call_attention(
   constexpr std::string_view kOp = "sparse_attention";
   Call call(kOp);
   Inputs in(call, q, k, v, scale, bias, key_mask, attn_mask, edge_keys, edge_values, dropout);
+  if (!seed && dropout > 0 && current_context(in.q.device()).stream().is_capturing())
+    fail(kOp, "a captured graph would repeat one dropout mask; give a seed if that is meant");
   if (seed || dropout > 0) in.options.seed = seed ? seed_of(kOp, *seed) : fresh_seed();
   in.options.return_weights = return_weights;
   const SparseAttentionResult result = call.run([&](const Context& context) {

@@ -53,15 +53,9 @@ NetworkInput input_of(Call& call, nb::handle features, nb::handle coords, const 
           shape ? std::optional(call.integers("shape", *shape)) : std::nullopt, batch_size};
 }
 
-nb::typed<nb::dict, nb::str, nb::any> call_network(const Network& network,
-                                                   const ArrayLike& features,
-                                                   const ArrayLike& coords, const MaybeShape& shape,
-                                                   std::optional<int64_t> batch_size) {
-  Call call("Network");
-  const NetworkInput in = input_of(call, features, coords, shape, batch_size);
-  NetworkOutputs outputs = call.run([&](const Context& context) {
-    return network(context, in.features, in.coords, in.shape, in.batch_size);
-  });
+using Outputs = nb::typed<nb::dict, nb::str, nb::any>;
+
+Outputs by_name(NetworkOutputs outputs) {
   nb::dict result;
   for (NetworkOutput& output : outputs) {
     const nb::object name = nb::cast(output.name);
@@ -69,6 +63,23 @@ nb::typed<nb::dict, nb::str, nb::any> call_network(const Network& network,
         output.coords ? nb::cast(std::move(output)) : nb::cast(std::move(output.features));
   }
   return result;
+}
+
+Outputs call_network(const Network& network, const ArrayLike& features, const ArrayLike& coords,
+                     const MaybeShape& shape, std::optional<int64_t> batch_size) {
+  Call call("Network");
+  const NetworkInput in = input_of(call, features, coords, shape, batch_size);
+  return by_name(call.run([&](const Context& context) {
+    return network(context, in.features, in.coords, in.shape, in.batch_size);
+  }));
+}
+
+Outputs wait_for(const QueuedRun& run) {
+  const Context context = current_context(run.padded()[0].features.device());
+  return by_name([&] {
+    const ReleaseGil release;
+    return run.wait(context);
+  }());
 }
 
 Network call_quantized(const Network& network,
@@ -188,6 +199,20 @@ void bind_running(nb::class_<Network>& type) {
 `features` is [sites, in_channels] and `coords` is int32 or int64 [sites, 1 + axes], batch first. By
 default `shape` is the exported example's, and `batch_size` is the largest batch index plus one.)")
       .def(
+          "enqueue",
+          [](const Network& self, const ArrayLike& features, const ArrayLike& coords,
+             const MaybeShape& shape, int64_t batch_size, int64_t capacity) {
+            Call call("Network.enqueue");
+            const NetworkInput in = input_of(call, features, coords, shape, batch_size);
+            return call.run(
+                [&](const Context& context) { return self.enqueue(context, in, capacity); });
+          },
+          "features"_a, "coords"_a, "shape"_a = nb::none(), "batch_size"_a = 1, nb::kw_only(),
+          "capacity"_a,
+          R"(A run on a GPU without any wait, so that a CUDA graph can capture it.
+
+`capacity` is the most sites that any step makes. Rows whose batch index is -1 are padding.)")
+      .def(
           "profile",
           [](const Network& self, const ArrayLike& features, const ArrayLike& coords,
              const MaybeShape& shape, std::optional<int64_t> batch_size, int runs) {
@@ -245,6 +270,12 @@ void bind_properties(nb::class_<Network>& type) {
 
 void bind_network(nb::module_& module) {
   bind_network_records(module);
+  nb::class_<QueuedRun>(module, "QueuedRun", "What `Network.enqueue` gives.")
+      .def_prop_ro(
+          "padded", [](const QueuedRun& self) { return by_name(self.padded()); },
+          "The outputs, whose padding has coordinates of -1 and features of 0. NaN after a "
+          "failure.")
+      .def("wait", wait_for, "Waits, raises if the capacity was passed, and gives the outputs.");
   auto type =
       plan_class<Network>(module, "Network",
                           R"(A trained graph of sparse and row-wise layers, with its weights.

@@ -1,4 +1,4 @@
-set(for_both_platforms peak.cc row_kernels.cc scan.cc)
+set(for_both_platforms padding.cc peak.cc row_kernels.cc scan.cc)
 skerry_device_sources(${for_both_platforms})
 
 skerry_add_part(nn
@@ -18,6 +18,7 @@ skerry_add_part(nn
     parse_graph.cc
     parse_sites.cc
     quantize.cc
+    queued_run.cc
     reach.cc
     run.cc
     safetensors.cc
@@ -28,4 +29,4 @@ skerry_add_part(nn
     ${for_both_platforms}
   USES core conv iterator
   LIBRARIES skerry_cuda_runtime skerry_json)
-skerry_dense_kernels(nn LOOPS cpu/map.cc DISPATCH scan.cc)
+skerry_dense_kernels(nn LOOPS cpu/map.cc DISPATCH padding.cc scan.cc)

@@ -16,8 +16,8 @@ constexpr std::string_view kOp = "Network";
 }  // namespace
 
 Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords, const Dims& shape,
-               std::optional<int64_t> batch_size)
-    : context_(context), graph_(graph) {
+               std::optional<int64_t> batch_size, const Capacity* capacity)
+    : context_(context), graph_(graph), capacity_(capacity) {
   if (batch_size && *batch_size < 0)
     fail(kOp, "batch_size must not be negative, got {}", *batch_size);
   int64_t last_batch = batch_size.value_or(INT64_MAX) - 1;
@@ -28,12 +28,17 @@ Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords,
   }
   conv::Side& input = sides_[0];
   input.coords = packed(context, coords);
-  conv::Sites sites =
-      graph.has_edge()
-          ? conv::sort_sites(kOp, context, input.coords, conv::Grid::checked(kOp, shape),
-                             last_batch, Duplicates::kAllow)
-          : conv::sort_on(context, conv::Lattice::of(kOp, conv::Box::around(context, input.coords)),
+  conv::Sites sites;
+  if (capacity != nullptr) {
+    sites = sort_padded(context, input.coords, conv::Grid::checked(kOp, shape),
+                        batch_size.value_or(1), *capacity);
+  } else if (graph.has_edge()) {
+    sites = conv::sort_sites(kOp, context, input.coords, conv::Grid::checked(kOp, shape),
+                             last_batch, Duplicates::kAllow);
+  } else {
+    sites = conv::sort_on(context, conv::Lattice::of(kOp, conv::Box::around(context, input.coords)),
                           input.coords);
+  }
   order_ = conv::renumber(context, sites);
   if (order_.size() > 0) input.coords = conv::take_coords(context, input.coords, order_);
   batch_size_ = batch_size.value_or(sites.batches);
@@ -70,9 +75,10 @@ void Levels::find_sites(int set) {
   const SiteSet& sites = graph_.site_sets[set];
   if (sites.rule) return derive(set, *sites.rule);
   const conv::Side& first = sides_[sites.sources[0]];
+  const conv::Room room = capacity_ != nullptr ? capacity_->room(set) : conv::Room{};
   if (!sites.is_union()) {
     sides_[set] =
-        conv::reached_side(kOp, context_, geometry_of(kOp, sites.window, first.shape), first);
+        conv::reached_side(kOp, context_, geometry_of(kOp, sites.window, first.shape), first, room);
     return;
   }
   int64_t count = 0;
@@ -84,7 +90,7 @@ void Levels::find_sites(int set) {
     copy_async(context_.stream(), sides_[source].sites->keys, keys.subview(count, rows(source)));
   }
   sides_[set] = conv::distinct_side(kOp, context_, std::move(keys),
-                                    conv::Grid::checked(kOp, first.shape), first);
+                                    conv::Grid::checked(kOp, first.shape), first, room);
 }
 
 std::shared_ptr<const conv::Plan> Levels::find_pairs(const Rule& rule) const {

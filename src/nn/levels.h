@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "nn/padding.h"
 #include "nn/program.h"
 #include "ops/conv/plan.h"
 
@@ -13,9 +14,10 @@ namespace skerry::nn {
 
 class Levels {
  public:
-  /// Checks and orders the input's sites. Waits for the stream.
+  /// Checks and orders the input's sites. Waits for the stream. With a `capacity` the sets are
+  /// padded, and nothing here waits.
   Levels(const Context& context, const Graph& graph, const Tensor& coords, const Dims& shape,
-         std::optional<int64_t> batch_size);
+         std::optional<int64_t> batch_size, const Capacity* capacity);
 
   /// Finds the sites of a set from those of its sources. Waits.
   void find_sites(int set);
@@ -38,6 +40,7 @@ class Levels {
 
   const Context& context_;
   const Graph& graph_;
+  const Capacity* capacity_;
   std::vector<conv::Side> sides_;
   Buffer<int32_t> order_;
   int64_t batch_size_ = 0;

@@ -11,6 +11,8 @@
 
 namespace skerry::nn {
 
+struct Capacity;
+
 struct Model {
   Model(const Context& context, std::string json, Graph parsed, const TensorSource& source,
         std::optional<DType> asked);
@@ -31,9 +33,11 @@ std::shared_ptr<const Model> make_model(const Context& context, std::string json
 std::shared_ptr<const Model> make_model(const Context& context, std::string json,
                                         const Weights& weights);
 
-/// Checks the input. `profile`, if given, gets the steps of the run.
+/// Checks the input. `profile`, if given, gets the steps of the run. With a `capacity` it never
+/// waits.
 NetworkOutputs run(const Context& context, const std::shared_ptr<const Model>& model,
-                   const NetworkInput& input, std::vector<StepProfile>* profile = nullptr);
+                   const NetworkInput& input, std::vector<StepProfile>* profile = nullptr,
+                   const Capacity* capacity = nullptr);
 
 /// In float32 operations per second, with all of the threads or cores.
 double measure_peak(const Context& context);

@@ -3,6 +3,7 @@
 
 #include "base/math.h"
 #include "base/real.h"
+#include "ops/primitives.h"
 #include "skerry/runtime/for_range.h"
 
 namespace skerry::nn {
@@ -133,7 +134,7 @@ struct AddSite {
   SKERRY_HOST_DEVICE void operator()(int64_t i, const uint64_t* keys,
                                      const uint64_t* wanted) const {
     const int64_t row = i / runs;
-    int64_t first = 0;
+    int64_t first = wanted[row] == kNone ? count : 0;  // Padding matches nothing.
     for (int64_t end = count; first < end;) {
       const int64_t middle = (first + end) / 2;
       if (keys[middle] < wanted[row]) {

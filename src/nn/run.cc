@@ -51,16 +51,17 @@ conv::Epilogue epilogue_of(const Instruction& instruction, const std::vector<Ten
 class Runner {
  public:
   Runner(const Context& caller, const Context& scratch, const Model& model,
-         const NetworkInput& input, std::vector<StepProfile>* profile)
+         const NetworkInput& input, std::vector<StepProfile>* profile, const Capacity* capacity)
       : caller_(caller),
         scratch_(scratch),
         graph_(model.graph),
         program_(model.program),
         input_(input),
         profile_(profile),
+        capacity_(capacity),
         started_(now()),
-        levels_(scratch, graph_, input.coords, input.shape.value_or(graph_.shape),
-                input.batch_size),
+        levels_(scratch, graph_, input.coords, input.shape.value_or(graph_.shape), input.batch_size,
+                capacity),
         plans_(program_.rules.size()) {}
 
   NetworkOutputs run() {
@@ -265,6 +266,7 @@ class Runner {
     const Block& block = program_.block_of(slot);
     const conv::Side& side = levels_[block.sites];
     NetworkOutput result{output.name, features(slot), {}, side.shape};
+    if (capacity_ != nullptr) seal(scratch_, result.features, *side.sites, *capacity_);
     if (output.kind == OutputKind::kDense) {
       result.features = dense(output.step, result.features);
     } else if (!is_handed_over(block)) {
@@ -281,6 +283,7 @@ class Runner {
   const Program& program_;
   const NetworkInput& input_;
   std::vector<StepProfile>* const profile_;
+  const Capacity* const capacity_;
   const Event started_;
   std::vector<Event> times_;
   Levels levels_;
@@ -302,13 +305,14 @@ void check_input(const Context& context, const Model& model, const NetworkInput&
 }  // namespace
 
 NetworkOutputs run(const Context& context, const std::shared_ptr<const Model>& model,
-                   const NetworkInput& input, std::vector<StepProfile>* profile) {
+                   const NetworkInput& input, std::vector<StepProfile>* profile,
+                   const Capacity* capacity) {
   check_input(context, *model, input);
   const Context caller = conv::building_context(context);
   TensorOperation operation(caller.stream(), kOp, {&input.features, &input.coords}, {});
   operation.hold(model);
   const Workspaces::Lease scratch(model->workspaces, caller);
-  return Runner(caller, scratch.context(), *model, input, profile).run();
+  return Runner(caller, scratch.context(), *model, input, profile, capacity).run();
 }
 
 }  // namespace skerry::nn

@@ -45,6 +45,7 @@ class StreamImpl {
   virtual ~StreamImpl() = default;
 
   virtual bool is_inline() const { return false; }
+  virtual bool is_capturing() const { return false; }
   virtual void* native() const { return nullptr; }
 
   /// Runs `task` on the host in stream order, through `run_queued`.

@@ -30,6 +30,8 @@ const std::string& Stream::name() const { return impl_->name; }
 
 void* Stream::native() const { return impl_->native(); }
 
+bool Stream::is_capturing() const { return impl_->is_capturing(); }
+
 bool Stream::operator==(const Stream& other) const { return impl_ == other.impl_; }
 
 Event Stream::record(bool timing) const {

@@ -2,12 +2,15 @@ find_package(Threads REQUIRED)
 
 add_library(skerry_cuda_emulator STATIC
   src/api_device.cc
+  src/api_graph.cc
   src/api_memory.cc
   src/api_pool.cc
   src/api_stream.cc
+  src/arguments.cc
   src/async_copy.cc
   src/block.cc
   src/fiber.cc
+  src/isolation.cc
   src/launch.cc
   src/memory.cc
   src/queue.cc
@@ -21,6 +24,10 @@ target_compile_features(skerry_cuda_emulator PUBLIC cxx_std_20)
 target_include_directories(skerry_cuda_emulator BEFORE PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(skerry_cuda_emulator PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+option(SKERRY_EMULATED_SM75 "Emulate sm_75, and not sm_80" OFF)
+target_compile_definitions(skerry_cuda_emulator PUBLIC
+  $<$<BOOL:${SKERRY_EMULATED_SM75}>:SKERRY_EMULATED_SM75>)
 
 # Makes .cu files compile as C++. Call it in the directory that defines their target, and link that
 # target to skerry_cuda_emulator.

@@ -1,6 +1,6 @@
 set(sources device_test.cc diagnostics_test.cc memory_test.cc parallel_test.cc stream_test.cc)
 if(SKERRY_HAS_CUDA)
-  list(APPEND sources cuda_test.cc)
+  list(APPEND sources capture_test.cc cuda_test.cc)
 endif()
 if(SKERRY_CUDA_EMULATED)
   list(APPEND sources cuda_fault_test.cc)

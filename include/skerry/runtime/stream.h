@@ -51,6 +51,10 @@ class SKERRY_API Stream {
   /// Whether work runs in the calling thread, which is so for the CPU's default stream alone.
   bool is_inline() const { return is_inline_; }
 
+  /// Whether its work is being recorded in a CUDA graph. Nothing may wait for it then, and what
+  /// `keep_alive` holds lasts as long as the graph.
+  bool is_capturing() const;
+
   /// Marks the end of the work queued so far. Timing makes a CUDA event slower.
   Event record(bool timing = false) const;
 

@@ -54,6 +54,11 @@ def sparse_attention(
         return (output, weights) if return_weights else output
     extras = zip(_EXTRAS, tensors[3:], strict=True)
     check_tensors("sparse_attention", q=q, k=k, v=v, **{n: x for n, x in extras if x is not None})
+    if dropout and seed is None and _is_captured(q):
+        raise ValueError(
+            "sparse_attention: a captured graph would repeat one dropout mask; "
+            "give a seed if that is meant"
+        )
     output, weights, _ = _attend(
         autocast(q),
         autocast(k),
@@ -70,6 +75,12 @@ def sparse_attention(
         return_weights,
     )
     return (output, weights) if return_weights else output
+
+
+def _is_captured(q: Tensor) -> bool:
+    return (
+        q.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing()
+    )
 
 
 def _seed_tensor(seed: int | None) -> Tensor:

@@ -51,17 +51,27 @@ struct Tile {
   int32_t shape;
 };
 
-/// A stretch of a hub's list.
+/// A stretch of a hub's list, or of a long strip of tiles.
 struct Piece {
-  int64_t first;  ///< Index into `neighbours` and `entries`.
+  int64_t first;  ///< Index into `neighbours` and `entries`, or into `tiles`.
   int32_t count;
-  int32_t line;  ///< Within the member.
+  int32_t line;  ///< Within the member. For tiles, the block of lines.
 };
 
 /// Every entry is either in one tile or in one list. The transpose divides them in the same way.
 struct Layout {
   SKERRY_HOST_DEVICE bool is_hub(int64_t stacked_line) const {
     return most_pieces > 0 && piece_starts[stacked_line] != piece_starts[stacked_line + 1];
+  }
+
+  SKERRY_HOST_DEVICE bool is_long_strip(int64_t stacked_block) const {
+    return most_parts > 0 && part_starts[stacked_block] != part_starts[stacked_block + 1];
+  }
+
+  /// The part of that number among a member's, or null.
+  SKERRY_HOST_DEVICE const Piece* part_of(int64_t member, int64_t number) const {
+    const int64_t index = part_starts[member * blocks] + number;
+    return index < part_starts[(member + 1) * blocks] ? parts + index : nullptr;
   }
 
   /// The number of the entry at a set bit of a tile. `row` and `column` are those of the matrix,
@@ -94,6 +104,11 @@ struct Layout {
   int64_t most_pieces;          ///< In any one member. If 0, the next two are null.
   const int32_t* piece_starts;  ///< [members × lines + 1]
   const Piece* pieces;
+
+  // For a GPU, a block of lines with far more tiles than the others has them cut into parts too.
+  int64_t most_parts;
+  const int32_t* part_starts;  ///< [members × blocks + 1]
+  const Piece* parts;
 };
 
 }  // namespace skerry::attention

@@ -12,10 +12,12 @@ namespace skerry::attention {
 namespace {
 
 // On the CPU a gathered entry costs about as much as two and a half places of a tile.
-constexpr SplitRule kCpuRule{.least_entries = 192, .least_fill = 0.4, .piece_entries = 1024};
+constexpr SplitRule kCpuRule{
+    .least_entries = 192, .least_fill = 0.4, .piece_entries = 1024, .part_tiles = 0};
 
 // Tensor cores make a tile cheap, and one warp is slow over a long list.
-constexpr SplitRule kCudaRule{.least_entries = 256, .least_fill = 0, .piece_entries = 128};
+constexpr SplitRule kCudaRule{
+    .least_entries = 256, .least_fill = 0, .piece_entries = 128, .part_tiles = 8};
 
 SplitRule rule_for(const Device& device, Engines engines) {
   SplitRule rule = device.type() == DeviceType::kCpu ? kCpuRule : kCudaRule;
@@ -56,9 +58,12 @@ struct PlacedSide {
                .list_starts = uploads.place(context, side.list_starts),
                .neighbours = uploads.place(context, side.neighbours),
                .entries = uploads.place(context, side.entries),
-               .most_pieces = side.most_pieces,
-               .piece_starts = uploads.place(context, side.piece_starts),
-               .pieces = uploads.place(context, side.pieces)} {}
+               .most_pieces = side.hubs.most,
+               .piece_starts = uploads.place(context, side.hubs.starts),
+               .pieces = uploads.place(context, side.hubs.pieces),
+               .most_parts = side.strips.most,
+               .part_starts = uploads.place(context, side.strips.starts),
+               .parts = uploads.place(context, side.strips.pieces)} {}
 
   Side side;
   Uploads uploads;

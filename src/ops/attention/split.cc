@@ -36,22 +36,37 @@ void for_each_stretch(std::span<const Run> runs, Use use) {
   }
 }
 
-void cut_hubs(Side& side, int64_t members, const SplitRule& rule) {
-  side.piece_starts.assign(1, 0);
+/// Cuts each of `members` × `groups` groups that has over `longest` items into pieces of `length`.
+Cuts cut(const std::vector<int64_t>& starts, int64_t members, int64_t groups, int64_t length,
+         int64_t longest) {
+  Cuts cuts{.starts = {0}};
   for (int64_t member = 0; member < members; ++member) {
-    const int64_t earlier = std::ssize(side.pieces);
-    for (int32_t line = 0; line < side.lines; ++line) {
-      const int64_t* list = &side.list_starts[member * side.lines + line];
-      const bool is_hub = list[1] - list[0] > 2 * rule.piece_entries;
-      for (int64_t first = list[0]; is_hub && first < list[1]; first += rule.piece_entries) {
-        const auto count = static_cast<int32_t>(std::min(rule.piece_entries, list[1] - first));
-        side.pieces.push_back({first, count, line});
+    const int64_t earlier = std::ssize(cuts.pieces);
+    for (int32_t group = 0; group < groups; ++group) {
+      const int64_t* items = &starts[member * groups + group];
+      const bool is_long = items[1] - items[0] > longest;
+      for (int64_t first = items[0]; is_long && first < items[1]; first += length) {
+        cuts.pieces.push_back(
+            {first, static_cast<int32_t>(std::min(length, items[1] - first)), group});
       }
-      side.piece_starts.push_back(static_cast<int32_t>(side.pieces.size()));
+      cuts.starts.push_back(static_cast<int32_t>(cuts.pieces.size()));
     }
-    side.most_pieces = std::max(side.most_pieces, std::ssize(side.pieces) - earlier);
+    cuts.most = std::max(cuts.most, std::ssize(cuts.pieces) - earlier);
   }
-  if (side.pieces.empty()) side.piece_starts = std::vector<int32_t>();
+  return cuts.pieces.empty() ? Cuts() : cuts;
+}
+
+void cut_long_lines(Side& side, int64_t members, const SplitRule& rule) {
+  side.hubs =
+      cut(side.list_starts, members, side.lines, rule.piece_entries, 2 * rule.piece_entries);
+  if (rule.part_tiles == 0 || side.tiles.empty()) return;
+  // A part is as long as an average strip, so all parts' sums take about as much memory as the
+  // result. Strips of up to three times that stay whole, as those of a long causal pattern do.
+  constexpr int64_t kFewestBlocks = 64;
+  const int64_t blocks = ceil_div(side.lines, kTile);
+  const int64_t length = std::max(
+      rule.part_tiles, std::ssize(side.tiles) / (members * std::max(blocks, kFewestBlocks)));
+  side.strips = cut(side.tile_starts, members, blocks, length, 3 * length);
 }
 
 /// Takes one block of rows at a time, in time that follows its runs and tiles.
@@ -84,7 +99,7 @@ class Splitter {
   }
 
   Split finish(int64_t members) && {
-    cut_hubs(result_.by_row, members, rule_);
+    cut_long_lines(result_.by_row, members, rule_);
     return std::move(result_);
   }
 
@@ -247,7 +262,7 @@ Side transpose(const Side& by_row, int64_t members, const SplitRule& rule) {
         side.neighbours[place] = row;
         side.entries[place] = by_row.entries[item];
       });
-  cut_hubs(side, members, rule);
+  cut_long_lines(side, members, rule);
   return side;
 }
 

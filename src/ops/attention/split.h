@@ -14,6 +14,13 @@ struct SplitRule {
   int64_t least_entries;  ///< In a tile.
   double least_fill;      ///< Of the box around those entries, with its sides rounded up to 16.
   int64_t piece_entries;  ///< A list of over twice this many makes its line a hub.
+  int64_t part_tiles;     ///< The fewest in a part of a long strip, or 0 to cut none.
+};
+
+struct Cuts {
+  int64_t most = 0;  ///< In any one member.
+  std::vector<int32_t> starts = {};
+  std::vector<Piece> pieces = {};
 };
 
 /// The arrays of a `Layout` that differ between a matrix and its transpose.
@@ -25,9 +32,8 @@ struct Side {
   std::vector<int64_t> list_starts = {};
   std::vector<int32_t> neighbours = {};
   std::vector<int64_t> entries = {};
-  int64_t most_pieces = 0;
-  std::vector<int32_t> piece_starts = {};
-  std::vector<Piece> pieces = {};
+  Cuts hubs = {};
+  Cuts strips = {};
 };
 
 struct Split {

@@ -79,12 +79,13 @@ std::shared_ptr<const Plan> find_pairs(const Context& context, Layer layer);
 Layer listed_layer(std::string_view op, const Context& context, const Tensor& fine,
                    const Tensor& coarse, const std::vector<Dims>& offsets, const Dims& stride);
 
-/// The output side of a regular or transposed layer. Waits.
+/// The output side of a regular or transposed layer. Waits, unless `in` is padded, which needs
+/// `room`.
 Side reached_side(std::string_view op, const Context& context, const Geometry& geometry,
-                  const Side& in);
+                  const Side& in, const Room& room = {});
 
-/// `distinct_sites` as a side, with the batches and the coordinates' dtype of `like`. Waits.
+/// `distinct_sites` as a side, with the batches and the coordinates' dtype of `like`.
 Side distinct_side(std::string_view op, const Context& context, Buffer<uint64_t> keys,
-                   const Grid& grid, const Side& like);
+                   const Grid& grid, const Side& like, const Room& room = {});
 
 }  // namespace skerry::conv

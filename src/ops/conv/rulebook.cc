@@ -25,18 +25,18 @@ std::shared_ptr<const Plan> Plan::inverse(const Context& context) const {
 }
 
 Side distinct_side(std::string_view op, const Context& context, Buffer<uint64_t> keys,
-                   const Grid& grid, const Side& like) {
-  auto sites =
-      std::make_shared<Sites>(distinct_sites(context, std::move(keys), grid, like.sites->batches));
+                   const Grid& grid, const Side& like, const Room& room) {
+  auto sites = std::make_shared<Sites>(
+      distinct_sites(context, std::move(keys), grid, like.sites->batches, room));
   Tensor coords = coords_of(op, context, *sites, grid, like.coords.dtype()).as_read_only();
   return {std::move(coords), grid.shape(), std::move(sites)};
 }
 
 Side reached_side(std::string_view op, const Context& context, const Geometry& geometry,
-                  const Side& in) {
+                  const Side& in, const Room& room) {
   auto keys = visit_platform(
       context, [&](auto on) { return reached_keys(on, context, op, geometry, *in.sites); });
-  return distinct_side(op, context, std::move(keys), geometry.out(), in);
+  return distinct_side(op, context, std::move(keys), geometry.out(), in, room);
 }
 
 }  // namespace conv

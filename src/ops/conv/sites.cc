@@ -85,14 +85,24 @@ struct MarkDistinct {
 struct KeepMarked {
   SKERRY_HOST_DEVICE void operator()(int64_t i, const uint64_t* keys, const int32_t* places,
                                      uint64_t* kept) const {
-    if (places[i] != places[i + 1]) kept[places[i]] = keys[i];
+    if (places[i] != places[i + 1] && places[i] < capacity) kept[places[i]] = keys[i];
   }
+
+  int64_t capacity;
+};
+
+struct CopyCount {
+  SKERRY_HOST_DEVICE void operator()(int64_t /*i*/, const int32_t* total) const { *count = *total; }
+
+  int64_t* count;
 };
 
 template <class Index>
 struct WriteSite {
   SKERRY_HOST_DEVICE void operator()(int64_t row, const uint64_t* keys, Index* coords) const {
-    grid.site_of(keys[row], coords + row * (grid.ndim + 1));
+    Index* site = coords + row * (grid.ndim + 1);
+    if (keys[row] != kNone) return grid.site_of(keys[row], site);
+    for (int column = 0; column <= grid.ndim; ++column) site[column] = -1;
   }
 
   Grid grid;
@@ -216,7 +226,7 @@ bool has_repeats(const Context& context, const Sites& sites) {
 
 Buffer<int32_t> renumber(const Context& context, Sites& sites) {
   Buffer<int32_t> old = std::exchange(sites.rows, {});
-  if (old.size() > 0 && first_repeat(context, sites) != kNone) {
+  if (old.size() > 0 && !sites.is_padded && first_repeat(context, sites) != kNone) {
     sites.rows = Buffer<int32_t>(context, old.size());
     for_range(context.stream(), {old.size(), "renumber"}, Number{}, sites.rows.view());
   }
@@ -234,7 +244,7 @@ Tensor take_coords(const Context& context, const Tensor& coords, const Buffer<in
 }
 
 Sites distinct_sites(const Context& context, Buffer<uint64_t> keys, const Grid& grid,
-                     int64_t batches) {
+                     int64_t batches, const Room& room) {
   const int64_t count = keys.size();
   Sites sites;
   sites.batches = batches;
@@ -245,8 +255,16 @@ Sites distinct_sites(const Context& context, Buffer<uint64_t> keys, const Grid& 
   for_range(context.stream(), {count + 1, "mark sites"}, MarkDistinct{count}, keys.const_view(),
             places.view());
   exclusive_scan(context, places);
-  sites.keys = Buffer<uint64_t>(context, read_element(context, places.view(), count));
-  for_range(context.stream(), {count, "keep sites"}, KeepMarked{}, keys.const_view(),
+  sites.is_padded = room.count != nullptr;
+  sites.keys =
+      Buffer<uint64_t>(context, sites.is_padded ? std::min(room.capacity, count)
+                                                : read_element(context, places.view(), count));
+  if (sites.is_padded) {
+    fill8_async(context.stream(), sites.keys, 0xff);
+    for_range(context.stream(), {1, "count sites"}, CopyCount{room.count},
+              places.const_view().subview(count, 1));
+  }
+  for_range(context.stream(), {count, "keep sites"}, KeepMarked{sites.size()}, keys.const_view(),
             places.const_view(), sites.keys.view());
   return sites;
 }

@@ -26,6 +26,16 @@ struct Sites {
   Buffer<uint64_t> keys;  ///< By position. Rows with one key are in ascending order.
   Buffer<int32_t> rows;   ///< By position; empty if the rows came strictly ascending.
   int64_t batches = 0;    ///< One more than the highest batch index.
+
+  /// On a GPU: the last keys may be `kNone`, and only the device knows how many. Such rows have no
+  /// pairs. Work on padded sites never waits, and its plans only go forward.
+  bool is_padded = false;
+};
+
+/// Asks for padded sites, at most `capacity`. Their true number goes to `*count`, on the device.
+struct Room {
+  int64_t capacity = 0;
+  int64_t* count = nullptr;
 };
 
 /// `Sites` for kernels.
@@ -72,11 +82,12 @@ Sites sort_keys(const Context& context, Buffer<uint64_t> keys, int64_t limit);
 /// Whether two rows have the same coordinates. It may wait.
 bool has_repeats(const Context& context, const Sites& sites);
 
-/// The distinct values among `keys`, each a site of `batches` × `grid` or else `kNone`. Waits.
+/// The distinct values among `keys`, each a site of `batches` × `grid` or else `kNone`. Waits,
+/// unless there is `room`.
 Sites distinct_sites(const Context& context, Buffer<uint64_t> keys, const Grid& grid,
-                     int64_t batches);
+                     int64_t batches, const Room& room = {});
 
-/// The coordinates of the sites by position. Throws if they do not fit `dtype`.
+/// The coordinates of the sites by position, -1 for padding. Throws if they do not fit `dtype`.
 Tensor coords_of(std::string_view op, const Context& context, const Sites& sites, const Grid& grid,
                  DType dtype);
 

@@ -51,6 +51,7 @@ template <class T>
 struct MoveSite {
   SKERRY_HOST_DEVICE void operator()(int64_t i, const uint64_t* keys, const int32_t* rows) const {
     const int64_t position = i * run / layout.channels;
+    if (keys[position] == kNone) return;
     const int64_t begin = i * run % layout.channels;
     const bool repeats = position > 0 && keys[position] == keys[position - 1];
     const int64_t row = (rows == nullptr ? position : rows[position]) * layout.channels;

@@ -6,7 +6,7 @@
 namespace skerry {
 
 /// Whether this is device code for sm_75. It must not affect anything that the host sees.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#if (defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800) || defined(SKERRY_EMULATED_SM75)
 inline constexpr bool kIsBeforeSm80 = true;
 #else
 inline constexpr bool kIsBeforeSm80 = false;

@@ -73,7 +73,8 @@ class Entry {
     // One call tunes at a time and the others go past it, so nobody ever waits here.
     std::unique_lock lock(mutex_, std::defer_lock);
     std::optional<int> candidate;
-    if (!is_final_ && lock.try_lock()) {
+    // A graph keeps the leader of the moment, since its work cannot be timed.
+    if (!is_final_ && !context.stream().is_capturing() && lock.try_lock()) {
       catch_up(key, candidates);
       if (!is_final_ && !trial_) candidate = contest_.next_trial(work);
     }

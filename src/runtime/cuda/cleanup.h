@@ -10,6 +10,7 @@
 #include "base/fork.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/calls.h"
+#include "runtime/cuda/capture.h"
 #include "skerry/base/error.h"
 
 namespace skerry::detail {
@@ -40,6 +41,7 @@ void release_on(const Device& device, Release release) noexcept {
   auto attempt = [&device, release = std::move(release)] {
     try {
       const CurrentDevice current(device);
+      const BesideCapture beside;
       if (release() != cudaSuccess) cudaGetLastError();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): see above.
     }

@@ -13,6 +13,7 @@
 #include "base/fork.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/calls.h"
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/cleanup.h"
 #include "runtime/cuda/description.h"
 #include "runtime/cuda/pool.h"
@@ -116,7 +117,8 @@ class CudaDevice final : public Device {
 
   void check_owns([[maybe_unused]] cudaStream_t handle) const {
     const CurrentDevice current(*this);
-#if CUDART_VERSION >= 12080  // Earlier runtimes cannot tell.
+#if CUDART_VERSION >= 12080                  // Earlier runtimes cannot tell.
+    if (Capture::of(*this, handle)) return;  // The question would void the capture.
     int owner = 0;
     check_cuda(cudaStreamGetDevice(handle, &owner), "Stream.adopt");
     if (owner != ordinal()) {

@@ -35,6 +35,24 @@ void* CudaPool::allocate(int64_t bytes, const Stream& stream) {
   check_allocation(device_, bytes, stream);
   check_cuda_allowed("allocate");
   poll_cleanup();
+  const auto capture = Capture::of(device_, cuda_handle(stream));
+  return capture ? allocate_for(*capture, bytes, stream) : allocate_on(bytes, stream);
+}
+
+void* CudaPool::allocate_for(const Capture& capture, int64_t bytes, const Stream& stream) {
+  if (void* data = graphs_.reuse(capture, bytes)) return data;
+  const Stream outside(stream.device());
+  void* data = allocate_on(bytes, outside);
+  outside.synchronize();
+  graphs_.add(capture, owner_of(data, bytes, stream), bytes);
+  return data;
+}
+
+GraphMemory::Block CudaPool::owner_of(void* data, int64_t bytes, const Stream& stream) {
+  return {data, [this, bytes, stream](void* block) { free_on(block, bytes, stream); }};
+}
+
+void* CudaPool::allocate_on(int64_t bytes, const Stream& stream) {
   if (void* data = try_allocate(bytes, stream)) return data;
   trim();
   if (void* data = try_allocate(bytes, stream)) return data;
@@ -44,6 +62,7 @@ void* CudaPool::allocate(int64_t bytes, const Stream& stream) {
 
 void* CudaPool::try_allocate(int64_t bytes, const Stream& stream) {
   const CurrentDevice current(device_);
+  const BesideCapture beside;
   auto lock = lock_ledger();
   if (bytes > device_.description().memory_bytes || !ledger_.fits(bytes + bytes_promised_)) {
     return nullptr;
@@ -65,15 +84,30 @@ void* CudaPool::try_allocate(int64_t bytes, const Stream& stream) {
 
 void CudaPool::deallocate(void* data, int64_t bytes, const Stream& stream) noexcept {
   if (is_forked_child()) return;
+  // A graph's block is freed by whichever of its owners goes last.
+  if (graphs_.release(data) == nullptr) free_on(data, bytes, stream);
+}
+
+void CudaPool::free_on(void* data, int64_t bytes, const Stream& stream) {
+  release_on(device_, [this, data, bytes, stream] {
+    if (const auto capture = Capture::of(device_, cuda_handle(stream))) {
+      // A capture that has failed can hold nothing, and its stream can free nothing.
+      if (capture->graph == nullptr) return free_now(data, bytes, device_.default_stream());
+      capture->retain(owner_of(data, bytes, stream));
+      return cudaSuccess;
+    }
+    return free_now(data, bytes, stream);
+  });
+}
+
+cudaError_t CudaPool::free_now(void* data, int64_t bytes, const Stream& stream) {
   {
     const std::lock_guard lock(mutex_);
     ledger_.remove(bytes);
   }
-  release_on(device_, [data, stream, pooled = pool_ != nullptr] {
-    if (pooled) return cudaFreeAsync(data, cuda_handle(stream));
-    const cudaError_t status = cudaStreamSynchronize(cuda_handle(stream));
-    return status != cudaSuccess ? status : cudaFree(data);
-  });
+  if (pool_ != nullptr) return cudaFreeAsync(data, cuda_handle(stream));
+  const cudaError_t status = cudaStreamSynchronize(cuda_handle(stream));
+  return status != cudaSuccess ? status : cudaFree(data);
 }
 
 MemoryStats CudaPool::stats() const {
@@ -99,6 +133,7 @@ void CudaPool::trim() {
   poll_cleanup();
   if (pool_ == nullptr) return;
   const CurrentDevice current(device_);
+  const BesideCapture beside;
   check_cuda(cudaMemPoolTrimTo(pool_, 0), "MemoryPool.trim");
 }
 

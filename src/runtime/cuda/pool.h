@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <mutex>
 
+#include "runtime/cuda/graph_memory.h"
 #include "runtime/pool_ledger.h"
 #include "skerry/runtime/allocator.h"
 
@@ -32,6 +33,14 @@ class CudaPool final : public MemoryPool {
   void open_to(const Device& peer);
 
  private:
+  void* allocate_on(int64_t bytes, const Stream& stream);
+  void* allocate_for(const Capture& capture, int64_t bytes, const Stream& stream);
+
+  /// Frees in the order of the stream, or after the graph that it is being captured in.
+  void free_on(void* data, int64_t bytes, const Stream& stream);
+  cudaError_t free_now(void* data, int64_t bytes, const Stream& stream);
+  GraphMemory::Block owner_of(void* data, int64_t bytes, const Stream& stream);
+
   /// Null if there is no room.
   void* try_allocate(int64_t bytes, const Stream& stream);
   std::unique_lock<std::mutex> lock_ledger() const;
@@ -40,6 +49,7 @@ class CudaPool final : public MemoryPool {
   cudaMemPool_t pool_ = nullptr;
   mutable std::mutex mutex_;
   PoolLedger ledger_;
+  GraphMemory graphs_;
   int64_t bytes_promised_ = 0;  // To allocations under way, so that two cannot pass the limit.
 };
 

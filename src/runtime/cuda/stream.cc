@@ -4,8 +4,10 @@
 #include <tuple>
 #include <utility>
 
+#include "base/check.h"
 #include "base/fork.h"
 #include "runtime/cuda/calls.h"
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/cleanup.h"
 
 namespace skerry::detail {
@@ -16,6 +18,12 @@ bool is_ready(cudaError_t status, std::string_view op) {
   if (status == cudaErrorNotReady) return false;
   check_cuda(status, op);
   return true;
+}
+
+bool is_pageable(const void* host_memory) {
+  cudaPointerAttributes attributes{};
+  check_cuda(cudaPointerGetAttributes(&attributes, host_memory), "copy");
+  return attributes.type == cudaMemoryTypeUnregistered;
 }
 
 class CudaEvent final : public EventImpl {
@@ -32,12 +40,14 @@ class CudaEvent final : public EventImpl {
 
   bool is_done() override {
     const CurrentDevice current(device);
+    const BesideCapture beside;
     return is_ready(cudaEventQuery(handle), "Event.is_done");
   }
 
   void synchronize() override {
     {
       const CurrentDevice current(device);
+      const BesideCapture beside;
       check_cuda(cudaEventSynchronize(handle), "Event.synchronize");
     }
     poll_cleanup();
@@ -52,6 +62,7 @@ class CudaEvent final : public EventImpl {
   }
 
   cudaEvent_t handle = nullptr;
+  bool is_captured = false;
 };
 
 struct Callback {
@@ -78,7 +89,18 @@ CudaStream::~CudaStream() {
   if (owned_) release_on(device(), [handle = handle_] { return cudaStreamDestroy(handle); });
 }
 
+bool CudaStream::is_capturing() const { return Capture::of(device(), handle_).has_value(); }
+
+void CudaStream::check_running(std::string_view op) const {
+  if (!is_capturing()) return;
+  fail(op,
+       "stream '{}' is being captured in a graph, and this call needs its results. Build plans and "
+       "run each op once before the capture",
+       name);
+}
+
 void CudaStream::enqueue(Task task) {
+  check_running("Stream.add_callback");
   {
     const CurrentDevice current(device());
     auto callback = std::make_unique<Callback>(Callback{id, std::move(task)});
@@ -102,6 +124,7 @@ void CudaStream::keep_alive(std::shared_ptr<const void> owner) {
       }
     });
   }
+  if (const auto capture = Capture::of(device(), handle_)) return capture->retain(std::move(owner));
   try {
     if (is_done()) return;
     const std::lock_guard lock(hold_mutex_);
@@ -118,6 +141,7 @@ std::shared_ptr<EventImpl> CudaStream::record(bool timing) {
   const CurrentDevice current(device());
   auto event = std::make_shared<CudaEvent>(device(), timing);
   check_cuda(cudaEventRecord(event->handle, handle_), "Stream.record");
+  event->is_captured = is_capturing();
   return event;
 }
 
@@ -125,14 +149,18 @@ void CudaStream::wait(std::shared_ptr<EventImpl> event) {
   const CurrentDevice current(device());
   // A callback that blocked instead could hold up the callbacks of every other stream.
   if (event->device.type() != DeviceType::kCuda) return event->synchronize();
-  check_cuda(cudaStreamWaitEvent(handle_, static_cast<CudaEvent&>(*event).handle, 0),
-             "Stream.wait");
+  const auto& own = static_cast<CudaEvent&>(*event);
+  // A graph cannot wait for work outside it.
+  if (!own.is_captured && is_capturing()) return event->synchronize();
+  check_cuda(cudaStreamWaitEvent(handle_, own.handle, 0), "Stream.wait");
 }
 
 bool CudaStream::is_done() {
+  check_running("Stream.is_done");
   bool done = false;
   {
     const CurrentDevice current(device());
+    const BesideCapture beside;
     done = is_ready(cudaStreamQuery(handle_), "Stream.is_done");
   }
   poll_cleanup();
@@ -140,9 +168,11 @@ bool CudaStream::is_done() {
 }
 
 void CudaStream::synchronize() {
+  check_running("Stream.synchronize");
   cudaError_t status = cudaSuccess;
   {
     const CurrentDevice current(device());
+    const BesideCapture beside;
     status = cudaStreamSynchronize(handle_);
   }
   finish_cleanup();
@@ -153,6 +183,11 @@ void CudaStream::copy(BufferView<const std::byte> source, BufferView<std::byte> 
   const CurrentDevice current(device());
   const Device& from = source.device();
   const Device& to = destination.device();
+  // Each launch of a graph would use the host's address again, long after this call.
+  if ((from == cpu() || to == cpu()) && is_capturing() &&
+      is_pageable(from == cpu() ? source.data() : destination.data())) {
+    check_running("copy");
+  }
   // Without peer access, only this form reaches the pool memory of another device.
   if (from != to && from != cpu() && to != cpu()) {
     return check_cuda(cudaMemcpyPeerAsync(destination.data(), to.ordinal(), source.data(),

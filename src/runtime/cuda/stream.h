@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 
 #include "runtime/backend.h"
 
@@ -19,6 +20,7 @@ class CudaStream final : public StreamImpl, public std::enable_shared_from_this<
   ~CudaStream() override;
 
   void* native() const override { return handle_; }
+  bool is_capturing() const override;
 
   void enqueue(Task task) override;
   void keep_alive(std::shared_ptr<const void> owner) override;
@@ -33,6 +35,9 @@ class CudaStream final : public StreamImpl, public std::enable_shared_from_this<
 
  private:
   Device& device() const { return *id.device; }
+
+  /// Throws in a capture, before CUDA would void it.
+  void check_running(std::string_view op) const;
 
   cudaStream_t handle_;
   const bool owned_;

@@ -21,6 +21,12 @@
 // Blocks run one at a time, so a static serves, and ASan knows its bounds. The tag puts a mark in
 // the symbol's name, by which the emulator finds the variable and poisons it for each block.
 #define __shared__ static __attribute__((used, abi_tag("cuda_shared")))
+
+// Code for both platforms takes its host branch here, and so the compiler's atomics.
+#define __atomic_fetch_add(address, ...) \
+  __atomic_fetch_add(::skerry::emulator::noted_as_atomic(address), __VA_ARGS__)
+#define __atomic_compare_exchange_n(address, ...) \
+  __atomic_compare_exchange_n(::skerry::emulator::noted_as_atomic(address), __VA_ARGS__)
 // NOLINTEND(bugprone-reserved-identifier)
 
 template <class T>

@@ -30,8 +30,8 @@ constexpr std::pair<cudaDeviceAttr, int> kAttributes[] = {
     {cudaDevAttrEccEnabled, 0},
     {cudaDevAttrL2CacheSize, 4 << 20},
     {cudaDevAttrMaxThreadsPerMultiProcessor, 2048},
-    {cudaDevAttrComputeCapabilityMajor, 8},
-    {cudaDevAttrComputeCapabilityMinor, 0},
+    {cudaDevAttrComputeCapabilityMajor, kCapability / 10},
+    {cudaDevAttrComputeCapabilityMinor, kCapability % 10},
     {cudaDevAttrHostNumaId, -1},
 };
 
@@ -144,6 +144,7 @@ cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
 // This and the other waits run even after a fault: queued callbacks must still hear of it.
 cudaError_t cudaDeviceSynchronize() {
   return host_call([&](Runtime& runtime) {
+    if (!runtime.captures.empty()) return refuse(*runtime.captures.front());
     return runtime.synchronize(runtime.queue.work_on_device(host_thread().device));
   });
 }

@@ -61,6 +61,10 @@ cudaError_t enqueue_copy(Runtime& runtime, Stream& stream, const CopyEnd& to, co
       lies_within(from.address, 1, to.address, bytes)) {
     die("a copy's ranges overlap");
   }
+  if (stream.capture &&
+      (to.space == CopyEnd::Space::kPageable || from.space == CopyEnd::Space::kPageable)) {
+    die("a captured copy would use pageable memory at each launch");
+  }
   const bool blocks =
       !to.on_device() && (to.space == CopyEnd::Space::kPageable || !from.on_device());
   std::vector<std::byte> staged;
@@ -76,11 +80,12 @@ cudaError_t enqueue_copy(Runtime& runtime, Stream& stream, const CopyEnd& to, co
         std::memcpy(const_cast<void*>(to.address), staged.empty() ? from.address : staged.data(),
                     bytes);
       });
-  if (blocks) runtime.queue.wait_for(queued.past);
+  if (blocks) runtime.wait_for(queued.past);
   return runtime.queue.fault();
 }
 
 cudaError_t unpin(Runtime& runtime, void* pointer, bool owned) {
+  if (cudaError_t error = runtime.check_beside_captures()) return error;
   const auto range = runtime.pinned.find(pointer);
   if (!range || range->begin != pointer || range->owned != owned) {
     return owned ? cudaErrorInvalidValue : cudaErrorHostMemoryNotRegistered;
@@ -102,6 +107,7 @@ cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   return device_call([&](Runtime& runtime) {
     if (cudaError_t error = store(pointer, nullptr); error || bytes == 0) return error;
+    if (cudaError_t error = runtime.check_beside_captures()) return error;
     const int device = host_thread().device;
     if (std::exchange(runtime.fail_next_allocation, false) || bytes > kDeviceBytes ||
         !runtime.reserve(device, footprint(bytes))) {
@@ -116,9 +122,10 @@ cudaError_t cudaFree(void* pointer) {
     if (pointer == nullptr) return cudaSuccess;
     const auto allocation = runtime.memory.find(pointer);
     if (allocation == nullptr || allocation->begin != pointer) return cudaErrorInvalidValue;
+    if (cudaError_t error = runtime.check_beside_captures()) return error;
     // It waits for the users of ordinary memory, but not for those of pool memory.
     if (allocation->pool == nullptr) {
-      runtime.queue.wait_for(runtime.queue.work_on_device(allocation->device));
+      runtime.wait_for(runtime.queue.work_on_device(allocation->device));
     }
     if (allocation->released || allocation->free) return cudaErrorInvalidValue;
     runtime.uncount(*allocation);
@@ -130,6 +137,7 @@ cudaError_t cudaFree(void* pointer) {
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
   return device_call([&](Runtime& runtime) {
     if (cudaError_t error = store(pointer, nullptr); error || bytes == 0) return error;
+    if (cudaError_t error = runtime.check_beside_captures()) return error;
     // The cap keeps absurd sizes from ASan's allocator, which would end the process.
     if (std::exchange(runtime.fail_next_allocation, false) || bytes > 4 * kDeviceBytes ||
         posix_memalign(pointer, 256, bytes) != 0) {

@@ -108,6 +108,7 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t bytes, cudaMemPool_t 
     if (std::exchange(runtime.fail_next_allocation, false) || bytes > kDeviceBytes) {
       return cudaErrorMemoryAllocation;
     }
+    if (cudaError_t error = runtime.check_beside_captures()) return error;
     const uint64_t used = state->used + footprint(bytes);
     const uint64_t reserved = std::max(state->reserved, used);
     if (!runtime.reserve(state->device, reserved - state->reserved)) {
@@ -137,6 +138,7 @@ cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
         allocation->free) {
       return cudaErrorInvalidValue;
     }
+    if (cudaError_t error = runtime.check_beside_captures()) return error;
     Moment queued = runtime.queue.enqueue(
         target, OperationKind::kBookkeeping,
         [&runtime, allocation](const Moment&) { runtime.memory.release(allocation); });

@@ -17,6 +17,7 @@ Event* find_event(Runtime& runtime, cudaEvent_t handle) {
 Clock recorded_work(const Event& event) { return event.record ? event.record->work : Clock{}; }
 
 cudaError_t query(Runtime& runtime, const Clock& work) {
+  if (cudaError_t error = runtime.check_beside_captures()) return error;
   return runtime.queue.poll(work) ? runtime.queue.fault() : cudaErrorNotReady;
 }
 
@@ -57,6 +58,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return host_call([&](Runtime& runtime) {
     const Stream* target = runtime.find_stream(stream);
     if (target == nullptr) return cudaErrorInvalidResourceHandle;
+    if (target->capture) return refuse(*target->capture);
     return runtime.synchronize(runtime.queue.work_of(*target));
   });
 }
@@ -65,6 +67,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return host_call([&](Runtime& runtime) {
     const Stream* target = runtime.find_stream(stream);
     if (target == nullptr) return cudaErrorInvalidResourceHandle;
+    if (target->capture) return refuse(*target->capture);
     return query(runtime, runtime.queue.work_of(*target));
   });
 }
@@ -74,6 +77,12 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     const Event* state = find_event(runtime, event);
     if (state == nullptr) return cudaErrorInvalidResourceHandle;
     if (flags != cudaEventWaitDefault) return cudaErrorInvalidValue;
+    if (state->capture) {
+      if (state->capture->graph == nullptr) return cudaErrorInvalidValue;  // It has ended.
+      target.capture = state->capture;
+      return cudaSuccess;
+    }
+    if (target.capture) return refuse(*target.capture, cudaErrorStreamCaptureIsolation);
     target.tail.join(recorded_work(*state));
     runtime.queue.enqueue(target, OperationKind::kBookkeeping, nullptr);
     return cudaSuccess;
@@ -84,6 +93,7 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t call
                                   void* user_data, unsigned flags) {
   return stream_call(stream, [&](Runtime& runtime, Stream& target) {
     if (callback == nullptr || flags != 0) return cudaErrorInvalidValue;
+    if (target.capture) return refuse(*target.capture);
     runtime.queue.enqueue(target, OperationKind::kHostCallback,
                           [&runtime, stream, callback, user_data](const Moment&) {
                             callback(stream, runtime.queue.fault(), user_data);
@@ -93,8 +103,9 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t call
 }
 
 cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
-  return stream_call(stream,
-                     [&](Runtime&, const Stream& target) { return store(device, target.device); });
+  return stream_call(stream, [&](Runtime&, const Stream& target) {
+    return target.capture ? refuse(*target.capture) : store(device, target.device);
+  });
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
@@ -112,6 +123,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return stream_call(stream, [&](Runtime& runtime, Stream& target) {
     Event* state = find_event(runtime, event);
     if (state == nullptr || state->device != target.device) return cudaErrorInvalidResourceHandle;
+    state->capture = target.capture;
+    if (target.capture) return cudaSuccess;
     const auto record = std::make_shared<Event::Record>();
     const auto stamp = [record](const Moment&) { record->time = std::chrono::steady_clock::now(); };
     record->work = runtime.queue.enqueue(target, OperationKind::kBookkeeping, stamp).past;
@@ -124,6 +137,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return host_call([&](Runtime& runtime) {
     const Event* state = find_event(runtime, event);
     if (state == nullptr) return cudaErrorInvalidResourceHandle;
+    if (state->capture) return refuse(*state->capture, cudaErrorCapturedEvent);
     return query(runtime, recorded_work(*state));
   });
 }
@@ -132,6 +146,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return host_call([&](Runtime& runtime) {
     const Event* state = find_event(runtime, event);
     if (state == nullptr) return cudaErrorInvalidResourceHandle;
+    if (state->capture) return refuse(*state->capture, cudaErrorCapturedEvent);
     return runtime.synchronize(recorded_work(*state));
   });
 }

@@ -43,6 +43,7 @@ void start_async_copy(void* shared, const void* global, bool valid) {
   poison(shared, kCopyBytes);
   CopiesInFlight& thread = copies_of(thread_rank());
   thread.copies.push_back({shared, valid ? global : nullptr, thread.open_group});
+  if (kCapability < 80) wait_for_async_copies(-1);  // There it is a plain load and store.
 }
 
 void commit_async_copies() { ++copies_of(thread_rank()).open_group; }

@@ -2,8 +2,10 @@
 #include <numeric>
 #include <utility>
 
+#include "arguments.h"
 #include "block.h"
 #include "emulator/device_functions.h"
+#include "isolation.h"
 #include "runtime.h"
 #include "shared_memory.h"
 
@@ -26,25 +28,11 @@ cudaError_t check_shape(const LaunchShape& shape) {
   return shape.shared_bytes > kMaxSharedBytes ? cudaErrorInvalidValue : cudaSuccess;
 }
 
-// Nothing here can stop a kernel from reading the host's heap, so look at what it is handed.
-void check_pointers(const Runtime& runtime, std::initializer_list<const void*> pointers) {
-  const auto is_shared_with_device = [&](uintptr_t address) {
-    const void* pointer = reinterpret_cast<const void*>(address);
-    return runtime.pinned.find(pointer) || runtime.symbols.find(pointer);
-  };
-  int index = 0;
-  for (const void* pointer : pointers) {
-    const auto address = reinterpret_cast<uintptr_t>(pointer);
-    if (pointer != nullptr && runtime.memory.find(pointer) == nullptr &&
-        !is_shared_with_device(address) && !is_shared_with_device(address - 1)) {  // An end.
-      die("kernel argument " + std::to_string(index) + " points to pageable host memory");
-    }
-    ++index;
-  }
-}
+using Reached = std::vector<std::shared_ptr<Allocation>>;
 
 // Steps through the blocks by a random stride: a shuffle that needs no table.
-void run_grid(const void* entry, const LaunchShape& shape, const std::function<void()>& body) {
+void run_grid(const void* entry, const LaunchShape& shape, const Reached& reached,
+              const std::function<void()>& body) {
   SharedMemory shared_memory(entry, shape.shared_bytes);
   gridDim = shape.grid;
   blockDim = shape.block;
@@ -54,7 +42,9 @@ void run_grid(const void* entry, const LaunchShape& shape, const std::function<v
     stride = Random::instance().below(blocks);
   } while (std::gcd(stride, blocks) != 1);
   uint64_t block = Random::instance().below(blocks);
+  Isolation isolation(blocks > 1 ? reached : Reached());
   for (uint64_t done = 0; done < blocks; ++done, block = (block + stride) % blocks) {
+    if (done == blocks / 2) isolation.hide_first_half();
     const uint64_t row = block / gridDim.x;
     blockIdx = {static_cast<unsigned>(block % gridDim.x), static_cast<unsigned>(row % gridDim.y),
                 static_cast<unsigned>(row / gridDim.y)};
@@ -63,32 +53,39 @@ void run_grid(const void* entry, const LaunchShape& shape, const std::function<v
   }
 }
 
-}  // namespace
-
-cudaError_t enqueue_kernel(const void* entry, const LaunchShape& shape, cudaStream_t stream,
-                           std::initializer_list<const void*> pointers,
-                           std::function<void()> body) {
-  const cudaError_t error = entry == nullptr ? cudaErrorInvalidDeviceFunction : check_shape(shape);
-  if (error != cudaSuccess) return device_call([&](Runtime&) { return error; });
-  return enqueue_algorithm(
-      stream, pointers, [entry, shape, body = std::move(body)] { run_grid(entry, shape, body); });
-}
-
-cudaError_t enqueue_algorithm(cudaStream_t stream, std::initializer_list<const void*> pointers,
-                              std::function<void()> body) {
+cudaError_t enqueue_on_device(cudaStream_t stream, const std::vector<Argument>& arguments,
+                              std::function<void(const Reached&)> body) {
   return stream_call(stream, [&](Runtime& runtime, Stream& target) {
     const int device = target.device;
     if (device != host_thread().device) return cudaErrorInvalidResourceHandle;
-    check_pointers(runtime, pointers);
+    if (target.capture == nullptr) ++runtime.counts.launches;
     // The peers are copied: access enabled after the launch comes too late.
     runtime.queue.enqueue(target, OperationKind::kDeviceWork,
                           [&runtime, device, state = runtime.devices[device],
+                           reached = check_arguments(runtime, arguments),
                            body = std::move(body)](const Moment& moment) {
                             runtime.memory.open_for_kernel(device, state.peers, moment);
-                            body();
+                            body(reached);
                           });
     return cudaSuccess;
   });
+}
+
+}  // namespace
+
+cudaError_t enqueue_kernel(const void* entry, const LaunchShape& shape, cudaStream_t stream,
+                           const std::vector<Argument>& arguments, std::function<void()> body) {
+  const cudaError_t error = entry == nullptr ? cudaErrorInvalidDeviceFunction : check_shape(shape);
+  if (error != cudaSuccess) return device_call([&](Runtime&) { return error; });
+  return enqueue_on_device(stream, arguments,
+                           [entry, shape, body = std::move(body)](const Reached& reached) {
+                             run_grid(entry, shape, reached, body);
+                           });
+}
+
+cudaError_t enqueue_algorithm(cudaStream_t stream, const std::vector<Argument>& arguments,
+                              std::function<void()> body) {
+  return enqueue_on_device(stream, arguments, [body = std::move(body)](const Reached&) { body(); });
 }
 
 }  // namespace skerry::emulator

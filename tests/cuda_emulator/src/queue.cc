@@ -30,7 +30,18 @@ void Queue::destroy_stream(Stream& stream) {
   if (stream.pending.empty()) streams_.erase(StreamId{stream.id});
 }
 
+void Queue::end_capture(const Capture& capture) {
+  for (auto& [id, stream] : streams_) {
+    if (stream.capture.get() == &capture) stream.capture = nullptr;
+  }
+}
+
 Moment Queue::enqueue(Stream& stream, OperationKind kind, std::function<void(const Moment&)> run) {
+  if (stream.capture != nullptr) {
+    if (kind != OperationKind::kDeviceWork) die("a graph's own allocations are not emulated");
+    stream.capture->graph->nodes.push_back(std::move(run));
+    return {};
+  }
   const Position position{stream.id, next_ticket_++};
   stream.tail = work_before(stream);
   std::erase_if(stream.tail.latest,
@@ -138,9 +149,7 @@ void Queue::run_on_device(Stream& stream) {
 void Queue::run_callback(Stream& stream) {
   const Operation& operation = stream.pending.front();
   mutex_.unlock();
-  running_host_callback = true;
-  operation.run(operation.moment);
-  running_host_callback = false;
+  as_host_callback([&] { operation.run(operation.moment); });
   mutex_.lock();
   retire(stream);
 }
@@ -149,6 +158,12 @@ void Queue::retire(Stream& stream) {
   stream.pending.pop_front();
   if (stream.destroyed) destroy_stream(stream);
   retired_.notify_all();
+}
+
+void Queue::as_host_callback(const std::function<void()>& body) {
+  running_host_callback = true;
+  body();
+  running_host_callback = false;
 }
 
 bool Queue::in_host_callback() { return running_host_callback; }

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "emulator/runtime_types.h"
+#include "graph.h"
 #include "memory.h"
 #include "order.h"
 
@@ -36,6 +37,7 @@ struct Stream {
   bool destroyed = false;
   std::deque<Operation> pending;
   Clock tail;  // What its next operation follows.
+  std::shared_ptr<Capture> capture;
 };
 
 // All streams' work. Nothing runs until the host waits for it, and then only what that wait needs.
@@ -48,6 +50,9 @@ class Queue {
   Stream* find_stream(StreamId id);  // Null once destroyed.
   void destroy_stream(Stream& stream);
 
+  void end_capture(const Capture& capture);
+
+  // In a capture, work on the device goes to the graph, and has no moment.
   Moment enqueue(Stream& stream, OperationKind kind, std::function<void(const Moment&)> run);
   Ticket next_ticket() const { return next_ticket_; }
 
@@ -64,6 +69,7 @@ class Queue {
   void set_fault(cudaError_t fault) { fault_ = fault; }
 
   static bool in_host_callback();
+  static void as_host_callback(const std::function<void()>& body);
 
  private:
   // What an operation queued now would follow, with the legacy stream's implicit waits.

@@ -1,8 +1,7 @@
 #include "runtime.h"
 
 #include <algorithm>
-
-#include "emulator/control.h"
+#include <utility>
 
 namespace skerry::emulator {
 
@@ -33,8 +32,26 @@ Stream* Runtime::find_stream(cudaStream_t handle) {
   return queue.find_stream(id);
 }
 
-cudaError_t Runtime::synchronize(const Clock& work) {
+cudaError_t Runtime::check_beside_captures() const {
+  const cudaStreamCaptureMode own = host_thread().capture_mode;
+  for (const auto& capture : captures) {
+    const cudaStreamCaptureMode laxer = std::max(own, capture->mode);
+    const bool is_own = capture->thread == std::this_thread::get_id();
+    if (is_own ? laxer != cudaStreamCaptureModeRelaxed : laxer == cudaStreamCaptureModeGlobal) {
+      return refuse(*capture);
+    }
+  }
+  return cudaSuccess;
+}
+
+void Runtime::wait_for(const Clock& work) {
+  if (!queue.has_run(work)) ++counts.waits;
   queue.wait_for(work);
+}
+
+cudaError_t Runtime::synchronize(const Clock& work) {
+  if (cudaError_t error = check_beside_captures()) return error;
+  wait_for(work);
   for (const auto& [handle, pool] : pools) trim(*pool, pool->release_threshold);
   return queue.fault();
 }
@@ -86,6 +103,11 @@ void clear_sticky_fault() {
 void fail_next_allocation() {
   const std::lock_guard lock(Runtime::instance().mutex);
   Runtime::instance().fail_next_allocation = true;
+}
+
+Counts take_counts() {
+  const std::lock_guard lock(Runtime::instance().mutex);
+  return std::exchange(Runtime::instance().counts, {});
 }
 
 void withdraw_memory_pools() {

@@ -5,7 +5,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
+#include "emulator/control.h"
 #include "emulator/runtime_types.h"
 #include "memory.h"
 #include "queue.h"
@@ -26,13 +28,15 @@ struct Event {
 
   int device = 0;
   bool timed = false;
-  std::shared_ptr<Record> record;  // The latest, if any.
+  std::shared_ptr<Record> record;              // The latest, if any.
+  std::shared_ptr<Capture> capture = nullptr;  // That it was recorded in, if any.
 };
 
 struct HostThread {
   int device = 0;
   bool has_context = false;  // From cudaSetDevice on, until the driver is told to clear it.
   cudaError_t last_error = cudaSuccess;
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
   StreamId streams[kDeviceCount] = {};  // Behind cudaStreamPerThread.
 };
 HostThread& host_thread();
@@ -52,6 +56,9 @@ struct Runtime {
   Runtime();
 
   Stream* find_stream(cudaStream_t handle);
+  // For a call that CUDA takes for a mistake beside a capture, unless the thread's mode is relaxed.
+  cudaError_t check_beside_captures() const;
+  void wait_for(const Clock& work);
   // Waits, lets the pools release what they may, and returns any fault.
   cudaError_t synchronize(const Clock& work);
   // Counts `bytes` against the device, if they fit.
@@ -68,6 +75,11 @@ struct Runtime {
   Device devices[kDeviceCount];
   std::map<cudaEvent_t, Event> events;
   std::map<cudaMemPool_t, std::shared_ptr<Pool>> pools;
+  std::vector<std::shared_ptr<Capture>> captures;  // Those under way.
+  std::map<cudaGraph_t, std::shared_ptr<Graph>> graphs;
+  std::map<cudaGraphExec_t, std::shared_ptr<Graph>> instances;
+  std::map<cudaUserObject_t, std::shared_ptr<void>> user_objects;
+  Counts counts;
   uint64_t next_handle = 1;
   bool fail_next_allocation = false;
   bool has_memory_pools = true;
@@ -75,6 +87,11 @@ struct Runtime {
 
 // What a device allocation takes from the device or its pool.
 inline size_t footprint(size_t bytes) { return round_up(bytes, 512); }
+
+inline cudaError_t refuse(Capture& capture, cudaError_t error = cudaErrorStreamCaptureUnsupported) {
+  capture.is_void = true;
+  return error;
+}
 
 // Runs a call that works even after a fault.
 template <class Body>
@@ -98,7 +115,9 @@ template <class Body>
 cudaError_t stream_call(cudaStream_t handle, Body body) {
   return device_call([&](Runtime& runtime) {
     Stream* stream = runtime.find_stream(handle);
-    return stream == nullptr ? cudaErrorInvalidResourceHandle : body(runtime, *stream);
+    if (stream == nullptr) return cudaErrorInvalidResourceHandle;
+    if (stream->capture && stream->capture->is_void) return cudaErrorStreamCaptureInvalidated;
+    return body(runtime, *stream);
   });
 }
 

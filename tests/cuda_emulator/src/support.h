@@ -22,6 +22,8 @@ extern "C" {
 void __asan_poison_memory_region(const volatile void* begin, size_t bytes);
 void __asan_unpoison_memory_region(const volatile void* begin, size_t bytes);
 void* __asan_region_is_poisoned(void* begin, size_t bytes);
+const char* __asan_locate_address(void* address, char* name, size_t name_bytes, void** begin,
+                                  size_t* bytes);
 void __sanitizer_start_switch_fiber(void** fake_stack, const void* bottom, size_t bytes);
 void __sanitizer_finish_switch_fiber(void* fake_stack, const void** old_bottom, size_t* old_bytes);
 void __sanitizer_print_stack_trace();
@@ -31,6 +33,12 @@ void __sanitizer_print_stack_trace();
 
 namespace skerry::emulator {
 
+#ifdef SKERRY_EMULATED_SM75
+inline constexpr int kCapability = 75;
+#else
+inline constexpr int kCapability = 80;
+#endif
+
 inline constexpr int kDeviceCount = 2;
 inline constexpr size_t kDeviceBytes = size_t{1} << 30;
 inline constexpr int kMaxBlockThreads = 1024;
@@ -38,7 +46,7 @@ inline constexpr int kMaxBlockDepth = 64;
 inline constexpr int kMaxGridWidth = INT32_MAX;
 inline constexpr int kMaxGridHeightAndDepth = 65535;
 inline constexpr int kDefaultSharedBytes = 48 * 1024;
-inline constexpr int kMaxSharedBytes = 163 * 1024;
+inline constexpr int kMaxSharedBytes = (kCapability < 80 ? 64 : 163) * 1024;
 inline constexpr size_t kPageBytes = 4096;
 
 inline size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }

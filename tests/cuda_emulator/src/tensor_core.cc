@@ -58,6 +58,7 @@ void combine_matrix_load(void* const* slots) {
 }  // namespace
 
 void warp_mma(MmaType type, float* c, const uint32_t* a, const uint32_t* b) {
+  if (kCapability < 80 && type != MmaType::kFloat16) die_in_kernel("this mma needs sm_80");
   MmaRegisters registers{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}, {c[0], c[1], c[2], c[3]}};
   const Combine combine = type == MmaType::kFloat16    ? combine_mma<MmaType::kFloat16>
                           : type == MmaType::kBfloat16 ? combine_mma<MmaType::kBfloat16>

@@ -187,6 +187,48 @@ TEST(KernelDeathTest, FreedAndHostMemoryAreCaught) {
   EXPECT_DEATH(run(write_at, 1, 1, 0, &on_host, 0), "argument 0 points to pageable host memory");
 }
 
+struct Target {
+  char flag;
+  int* word;
+};
+
+__global__ void write_through(Target target) { *target.word = target.flag; }
+
+TEST(KernelDeathTest, AHostPointerInsideAStructIsCaught) {
+  int on_stack = 0;
+  std::vector<int> on_heap(4);
+  for (int* word : {&on_stack, &on_heap[2]}) {
+    EXPECT_DEATH(run(write_through, 1, 1, 0, Target{1, word}), "points to pageable host memory");
+  }
+}
+
+__global__ void count_blocks(int* counts) {
+  ++counts[0];
+  atomicAdd(&counts[1], 1);
+  counts[2 + blockIdx.x] = 1;
+}
+
+TEST(Kernel, BlocksThatRaceLoseUpdates) {
+  const DeviceArray<int> counts(std::vector(6, 0));
+  run(count_blocks, 4, 1, 0, counts.data());
+  EXPECT_EQ(counts.read(), (std::vector{2, 4, 1, 1, 1, 1}));
+}
+
+TEST(Graph, AWaitOrAnAllocationVoidsACapture) {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  for (const bool waits : {true, false}) {
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    void* memory = nullptr;
+    EXPECT_EQ(waits ? cudaStreamSynchronize(stream) : cudaMalloc(&memory, 4),
+              cudaErrorStreamCaptureUnsupported);
+    cudaGraph_t graph = nullptr;
+    EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
+    cudaGetLastError();
+  }
+  check(cudaStreamDestroy(stream));
+}
+
 enum class Mistake {
   kBarrierSkipped,
   kTwoBarriers,

@@ -7,7 +7,10 @@
 #include "ops/attention/graphs.h"
 #include "ops/attention/operands.h"
 #include "skerry/attention/sparse_attention.h"
+#include "skerry/dense/copy.h"
 #include "skerry/runtime/transfer.h"
+#include "support/cuda_graph.h"
+#include "support/errors.h"
 
 namespace skerry::testing {
 namespace {
@@ -79,6 +82,16 @@ TEST_P(CudaAttentionTest, TheTileEngineLeavesNoFiniteLine) {
   }
 }
 
+TEST_P(CudaAttentionTest, OnlyStripsFarLongerThanTheRestAreCut) {
+  const auto parts = [&](const Pattern& pattern, Lines lines) {
+    return pattern.plan()->layout(context, lines).most_parts;
+  };
+  const Pattern global = Pattern::sliding_window(2048, 32, 32, {0, 1, 2, 3});
+  EXPECT_EQ(parts(global, Lines::kRows), 4);
+  EXPECT_EQ(parts(global, Lines::kColumns), 4);
+  EXPECT_EQ(parts(Pattern::sliding_window(4096, 4096, 0), Lines::kRows), 0);
+}
+
 TEST_P(CudaAttentionTest, NoLayoutChangesABit) {
   const Pattern pattern = Pattern::sliding_window(70, 20, 20, {3});
   const Tensor x = halves({1, 1, 70, 16});
@@ -99,6 +112,24 @@ TEST_P(CudaAttentionTest, WhatAMaskedKeyHoldsChangesNoBit) {
   const SparseAttentionOptions options{.key_mask = upload(context, keeps, {70})};
   EXPECT_TRUE(results_of(x, upload(context, padded, x.shape(), x.dtype()), pattern, options) ==
               results_of(x, x, pattern, options));
+}
+
+TEST_P(CudaAttentionTest, CanBeCapturedOnceItsPatternIsOnTheDevice) {
+  const Pattern pattern = Pattern::sliding_window(70, 20, 20, {3});
+  const Tensor x = halves({1, 1, 70, 8});
+  results_of(x, x, pattern);
+  std::vector<Tensor> captured;
+  const CudaGraph graph(stream, [&] {
+    const auto forward = sparse_attention(context, x, x, x, pattern);
+    const auto grads = sparse_attention_backward(context, x, x, x, x, pattern, forward);
+    captured = {forward.output, grads.q, grads.k, grads.v};
+    EXPECT_ERROR(ValueError, "run each op once before the capture",
+                 sparse_attention(context, x, x, x, Pattern::sliding_window(70, 1, 1)));
+  });
+  copy_to(context, halves(x.shape()), x);
+  graph.launch();
+  const std::vector<Values> expected = results_of(x, x, pattern);
+  for (size_t i = 0; i < expected.size(); ++i) EXPECT_EQ(download(captured.at(i)), expected[i]);
 }
 
 SKERRY_TEST_ON(gpu_places(), CudaAttentionTest);

@@ -12,6 +12,8 @@
 #include "skerry/conv/gather_gemm_scatter.h"
 #include "skerry/conv/sparse_conv.h"
 #include "skerry/conv/sparse_max_pool.h"
+#include "skerry/dense/copy.h"
+#include "support/cuda_graph.h"
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/gate.h"
@@ -218,6 +220,28 @@ TEST_P(CudaConvTest, RefusesCountsThatWouldWrap) {
   };
   EXPECT_EQ(scan(1 << 28), 1 << 30);
   EXPECT_ERROR(ValueError, "the layer has 4294967296 pairs", scan(1 << 30));
+}
+
+TEST_P(CudaConvTest, OpsThatTakeARulebookCanBeCaptured) {
+  const Layer layer = distinct_scene(50, {9, 9}).regular({{3, 3}, {2, 2}, {1, 1}, {1, 1}});
+  const int64_t rows = layer.book.num_inputs();
+  const Tensor x = Tensor::zeros(context, {rows, 3}, DType::kFloat32);
+  const Tensor weight = upload(context, values(81, DType::kFloat32), {3, 3, 3, 3});
+  const auto step = [&] {
+    const Tensor out = sparse_conv(context, x, weight, layer.book);
+    const auto grads = sparse_conv_backward(context, out, x, weight, layer.book);
+    return std::vector{out, grads.features.value(), grads.weight.value(),
+                       sparse_max_pool(context, x, layer.book)};
+  };
+  std::vector<Tensor> captured;
+  const CudaGraph graph(stream, [&] { captured = step(); });
+  for (int launch = 0; launch < 2; ++launch) {
+    copy_to(context, upload(context, values(rows * 3, DType::kFloat32), x.shape()), x);
+    graph.launch();
+    const std::vector<Tensor> expected = step();
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_EQ(download(captured.at(i)), download(expected[i]));
+  }
 }
 
 #ifndef __CUDACC__

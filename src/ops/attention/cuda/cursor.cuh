@@ -25,6 +25,11 @@ class Cursor {
     tiles_left_ = static_cast<int32_t>(starts[1] - starts[0]);
   }
 
+  __device__ void add_part(const Piece& part) {
+    next_tile_ = part.first;
+    tiles_left_ = part.count;
+  }
+
   __device__ void add_list(int64_t first, int64_t count) {
     next_listed_ = first;
     listed_left_ = static_cast<int32_t>(count);

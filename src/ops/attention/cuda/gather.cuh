@@ -13,6 +13,7 @@
 #include <numeric>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "ops/attention/cuda/cursor.cuh"
 #include "ops/attention/cuda/jobs.cuh"
@@ -67,14 +68,17 @@ struct Seat {
   Team team;
 };
 
+/// The first two launches sum what was cut off long lines, and the last finishes all lines.
+enum class Phase : uint8_t { kParts, kPieces, kLines };
+
 template <class Operands>
 struct GatherJob {
   Operands operands;
   Route route;
   Handover handover;
-  Records pieces;     ///< [slices, most_pieces]
-  bool takes_pieces;  ///< The first launch sums hubs' pieces, and the second finishes all lines.
-  int64_t tasks;      ///< Pieces or lines, in a slice.
+  Records pieces;  ///< [slices, most_pieces]
+  Phase phase;
+  int64_t tasks;  ///< Lines of parts, pieces or lines, in a slice.
   int64_t strips;
   int abreast;  ///< Slices whose teams share a warp: with one pattern, they never diverge.
   int64_t teams;
@@ -110,15 +114,27 @@ __global__ void __launch_bounds__(kGatherThreads, Pass::kResidentBlocks)
 
   int32_t line = task;
   const Piece* piece = nullptr;
-  if (job.takes_pieces) {
+  if (job.phase == Phase::kPieces) {
     const int32_t* starts = layout.piece_starts + first.member(route.slices) * layout.lines;
     if (starts[0] + task >= starts[layout.lines]) return;
     piece = &layout.pieces[starts[0] + task];
     line = piece->line;
+  } else if (job.phase == Phase::kParts) {
+    piece = layout.part_of(first.member(route.slices), task / kTile);
+    if (piece == nullptr) return;
+    line = piece->line * kTile + task % kTile;
+    const uint8_t* is_summed = job.handover.part_is_summed;
+    if (line >= layout.lines || (is_summed != nullptr && is_summed[target * job.tasks + task] != 0))
+      return;
   }
 
   typename Pass::Sums sums;
-  bool walks_tiles = !job.takes_pieces && layout.num_tiles > 0;
+  const auto merge = [&](const Records& from, int64_t record) {
+    typename Pass::Sums other;
+    other.load(from, record, chunk);
+    sums.merge(other);
+  };
+  bool walks_tiles = job.phase == Phase::kLines && layout.num_tiles > 0;
   if (const Handover& tiles = job.handover; walks_tiles && tiles.is_summed != nullptr &&
                                             tiles.is_summed[target * layout.lines + line] != 0) {
     if (tiles.records.data == nullptr) return;
@@ -132,25 +148,35 @@ __global__ void __launch_bounds__(kGatherThreads, Pass::kResidentBlocks)
     const int32_t member = slice.member(route.slices);
     const int64_t stacked = member * layout.lines + line;
     Cursor<Pass::kLines> cursor(layout, member, line, route.needs_entries);
-    if (job.takes_pieces) {
+    if (job.phase == Phase::kParts) {
+      cursor.add_part(*piece);
+    } else if (job.phase == Phase::kPieces) {
       cursor.add_list(piece->first, piece->count);
     } else if (layout.is_hub(stacked)) {
       const int64_t origin =
           slice.index(route.slices) * layout.most_pieces - layout.piece_starts[stacked - line];
-      for (int32_t i = layout.piece_starts[stacked]; i < layout.piece_starts[stacked + 1]; ++i) {
-        typename Pass::Sums part;
-        part.load(job.pieces, origin + i, chunk);
-        sums.merge(part);
-      }
+#pragma unroll 1
+      for (int32_t i = layout.piece_starts[stacked]; i < layout.piece_starts[stacked + 1]; ++i)
+        merge(job.pieces, origin + i);
     } else {
       const int64_t start = layout.list_starts[stacked];
       cursor.add_list(start, layout.list_starts[stacked + 1] - start);
     }
-    if (walks_tiles) cursor.add_tiles();
+    const int64_t block = member * layout.blocks + line / kTile;
+    if (job.phase == Phase::kLines && layout.is_long_strip(block)) {
+      const int64_t origin = slice.index(route.slices) * layout.most_parts -
+                             layout.part_starts[member * layout.blocks];
+#pragma unroll 1
+      for (int32_t i = layout.part_starts[block]; i < layout.part_starts[block + 1]; ++i)
+        merge(job.handover.parts, (origin + i) * kTile + line % kTile);
+    } else if (walks_tiles) {
+      cursor.add_tiles();
+    }
     walk<T>(Pass(job.operands, {slice, line, chunk, team}), cursor, sums);
   }
-  if (job.takes_pieces) {
-    sums.save(job.pieces, first.afresh().index(route.slices) * job.tasks + task, chunk);
+  if (job.phase != Phase::kLines) {
+    sums.save(job.phase == Phase::kParts ? job.handover.parts : job.pieces,
+              first.afresh().index(route.slices) * job.tasks + task, chunk);
   } else {
     Pass(job.operands, {first, line, chunk, team}).finish(sums);
   }
@@ -158,23 +184,31 @@ __global__ void __launch_bounds__(kGatherThreads, Pass::kResidentBlocks)
 
 template <class T, class Pass>
 void queue_gather(const Context& context, std::string_view name, const Route& route,
-                  const typename Pass::Operands& operands, const Handover& handover = {}) {
+                  const typename Pass::Operands& operands, Handover handover = {}) {
   constexpr int kVectors = Pass::Sums::kVectors;
   Records pieces = Records::shaped(kVectors, route.width);
   const auto memory = allocate<Wide<T>>(
       context, pieces, kVectors > 0 ? route.slices.count() * route.layout.most_pieces : 0);
+  Buffer<std::byte> parts;
+  if (handover.parts.data == nullptr) {
+    handover.parts = Records::shaped(kVectors, route.width);
+    parts = allocate<Wide<T>>(
+        context, handover.parts,
+        kVectors > 0 ? route.slices.count() * route.layout.most_parts * kTile : 0);
+  }
   const int64_t strips = kVectors > 0 ? ceil_div(route.width, route.lanes * kPerChunk<T>) : 1;
-  for (const bool takes_pieces : {true, false}) {
+  for (const auto& [phase, tasks] : {std::pair{Phase::kParts, route.layout.most_parts * kTile},
+                                     {Phase::kPieces, route.layout.most_pieces},
+                                     {Phase::kLines, route.layout.lines}}) {
     Route covered = route;
-    if (takes_pieces) covered.group = 1;
+    if (phase != Phase::kLines) covered.group = 1;
     const int64_t targets = route.slices.count() / covered.group;
-    const int64_t tasks = takes_pieces ? route.layout.most_pieces : route.layout.lines;
     const GatherJob<typename Pass::Operands> job{
         .operands = operands,
         .route = covered,
         .handover = handover,
         .pieces = pieces,
-        .takes_pieces = takes_pieces,
+        .phase = phase,
         .tasks = tasks,
         .strips = strips,
         .abreast = static_cast<int>(std::gcd(targets, kWarpSize / route.lanes)),

@@ -23,7 +23,11 @@ struct Route {
 /// From the tile engine to the gather engine, for each line of the result.
 struct Handover {
   uint8_t* is_summed = nullptr;  ///< Whether its tiles are done. If null, no line's are.
-  Records records = {};          ///< Their sums. Absent without lists: then the line is finished.
+  Records records = {};  ///< Their sums. If absent, a line has nothing else, and is finished.
+
+  // The same for each line of each part of a long strip: [slices, most_parts, kTile].
+  uint8_t* part_is_summed = nullptr;
+  Records parts = {};
 };
 
 /// Allocates `count` records for `records`. They last as long as the returned buffer.

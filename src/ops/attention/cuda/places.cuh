@@ -74,7 +74,7 @@ class Places {
   /// A set of places has four bits for fragment j, from this one on.
   __device__ static constexpr int first_bit(int j) { return j % 4 * 8 + j / 4 * 4; }
 
-  static constexpr unsigned kAll = kSpan == 64 ? ~0U : 0x0F0F0F0FU;
+  static constexpr unsigned kAll = kSpan == 64 ? ~0U : kSpan == 32 ? 0x0F0F0F0FU : 0x0F0FU;
 
   /// From a bit for each neighbour of the lane's two lines, to a set of places.
   __device__ __forceinline__ static unsigned fold(uint64_t upper, uint64_t lower) {

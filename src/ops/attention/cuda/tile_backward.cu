@@ -60,7 +60,7 @@ class TileRowPass : public TileDifferentiator<T, kWidth, Lines::kRows> {
 
  public:
   using Sums = TileSums<kWidth, 1>;
-  static constexpr int kResidentBlocks = kWidth == 64 ? 3 : 2;
+  static constexpr int kResidentBlocks = 2;
 
   __device__ TileRowPass(const BackwardOperands& operands, const Layout& of, const TileSeat& seat)
       : Base(operands, of, seat), own_terms_{terms_of_line(0), terms_of_line(1)} {}

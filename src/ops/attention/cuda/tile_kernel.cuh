@@ -27,8 +27,9 @@ template <class T, int kWidth, Lines kWalked, int kOwn>
 struct TilePass : SliceOperands<T> {
   static constexpr Lines kLines = kWalked;
 
-  /// Wider vectors leave registers and shared memory for fewer neighbours in a step.
-  static constexpr int kSpan = kTile * 64 / kWidth;
+  /// Wider vectors leave registers and shared memory for fewer neighbours in a step, and
+  /// so do the transpose's two sums.
+  static constexpr int kSpan = kWidth == 64 ? kTile : kLines == Lines::kRows ? 32 : 16;
   using StepPlaces = Places<kLines, kSpan>;
 
   static constexpr int kOwnBytes = sizeof(T) * kTile * kWidth;
@@ -120,7 +121,9 @@ template <class Operands>
 struct TileJob {
   Operands operands;
   Route route;
-  Handover handover;
+  uint8_t* is_summed;
+  Records records;
+  bool takes_parts;  ///< A block then has one part of a long strip, and not a strip.
 };
 
 /// Adds the block's tiles in one slice. `steps_taken` counts through all slices.
@@ -130,11 +133,18 @@ __device__ __forceinline__ void walk_tiles(const TileJob<typename Pass::Operands
                                            int& steps_taken) {
   constexpr int kStepsPerTile = kTile / Pass::kSpan;
   const Layout& layout = job.route.layout;
-  const int64_t* starts = layout.tile_starts + seat.slice.member(job.route.slices) * layout.blocks +
-                          seat.first_line / kTile;
-  const auto steps = static_cast<int>(starts[1] - starts[0]) * kStepsPerTile;
+  const int32_t member = seat.slice.member(job.route.slices);
+  Piece strip{};
+  if (job.takes_parts) {
+    strip = *layout.part_of(member, blockIdx.x % static_cast<unsigned>(layout.most_parts));
+  } else if (const int64_t block = member * layout.blocks + seat.first_line / kTile;
+             !layout.is_long_strip(block)) {
+    strip.first = layout.tile_starts[block];
+    strip.count = static_cast<int32_t>(layout.tile_starts[block + 1] - strip.first);
+  }
+  const int steps = strip.count * kStepsPerTile;
   if (steps == 0) return;
-  const Tile* tiles = layout.tiles + starts[0];
+  const Tile* tiles = layout.tiles + strip.first;
   const auto first_of = [&](int step) {
     return tiles[step / kStepsPerTile].block * kTile + step % kStepsPerTile * Pass::kSpan;
   };
@@ -165,12 +175,19 @@ __global__ void __launch_bounds__(kTileThreads, Pass::kResidentBlocks)
     tile_kernel(const __grid_constant__ TileJob<typename Pass::Operands> job) {
   constexpr bool kByRow = Pass::kLines == Lines::kRows;
   const Route& route = job.route;
-  const auto blocks = static_cast<unsigned>(route.layout.blocks);
+  const auto blocks =
+      static_cast<unsigned>(job.takes_parts ? route.layout.most_parts : route.layout.blocks);
   const unsigned target = blockIdx.x / blocks;
-  // The longest lines of a causal pattern start first.
-  const unsigned block = kByRow ? blocks - 1 - blockIdx.x % blocks : blockIdx.x % blocks;
   const auto heads = static_cast<uint32_t>(kByRow ? 1 : route.group);
-  const TileSeat seat{Slice::at(route.slices, target * heads), static_cast<int32_t>(block * kTile)};
+  const Slice first = Slice::at(route.slices, target * heads);
+  // The longest lines of a causal pattern start first.
+  unsigned block = kByRow ? blocks - 1 - blockIdx.x % blocks : blockIdx.x % blocks;
+  if (job.takes_parts) {
+    const Piece* part = route.layout.part_of(first.member(route.slices), blockIdx.x % blocks);
+    if (part == nullptr) return;
+    block = part->line;
+  }
+  const TileSeat seat{first, static_cast<int32_t>(block * kTile)};
 
   typename Pass::Sums sums;
   int steps_taken = 0;
@@ -183,14 +200,15 @@ __global__ void __launch_bounds__(kTileThreads, Pass::kResidentBlocks)
     }
   }
   Pass::settle(sums);
-  const Records& records = job.handover.records;
+  const Records& records = job.records;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const bool is_summed = sums.is_finite(half) && steps_taken > 0;
     const int32_t line = seat.first_line + own_line(half);
     if (line >= route.layout.lines) continue;
-    const int64_t record = target * route.layout.lines + line;
-    if (lane() % 4 == 0) job.handover.is_summed[record] = is_summed ? 1 : 0;
+    const int64_t record = job.takes_parts ? int64_t{blockIdx.x} * kTile + own_line(half)
+                                           : target * route.layout.lines + line;
+    if (lane() % 4 == 0) job.is_summed[record] = is_summed ? 1 : 0;
     if (is_summed && records.data != nullptr) sums.save(records, record, half);
   }
   if (steps_taken > 0 && records.data == nullptr) {
@@ -203,17 +221,26 @@ TileResults queue_tile_pass(const Context& context, std::string_view name, const
                             const typename Pass::Operands& operands) {
   const int64_t targets = route.slices.count() / route.group;
   TileResults results{.flags = {context, targets * route.layout.lines}};
-  results.handover.is_summed = results.flags.data();
-  if (route.layout.num_listed > 0) {
-    results.handover.records = Records::shaped(Pass::Sums::kVectors, route.width);
-    results.records = allocate<float>(context, results.handover.records, results.flags.size());
+  Handover& handover = results.handover;
+  handover.is_summed = results.flags.data();
+  const int64_t parts = route.slices.count() * route.layout.most_parts;
+  if (route.layout.num_listed > 0 || parts > 0) {
+    handover.records = handover.parts = Records::shaped(Pass::Sums::kVectors, route.width);
+    results.records = allocate<float>(context, handover.records, results.flags.size());
+    results.parts = allocate<float>(context, handover.parts, parts * kTile);
+    results.part_flags = {context, parts * kTile};
+    handover.part_is_summed = results.part_flags.data();
   }
   static_assert(Pass::kSharedBytes + Pass::StepPlaces::kSharedBytes <= 99 * 1024, "sm_86's limit");
   const int shared_bytes =
       Pass::kSharedBytes + (route.needs_entries ? Pass::StepPlaces::kSharedBytes : 0);
+  Route ungrouped = route;
+  ungrouped.group = 1;
+  launch_blocks(context, name, tile_kernel<Pass>, {parts, kTileThreads, shared_bytes},
+                {operands, ungrouped, handover.part_is_summed, handover.parts, true});
   launch_blocks(context, name, tile_kernel<Pass>,
                 {targets * route.layout.blocks, kTileThreads, shared_bytes},
-                {operands, route, results.handover});
+                {operands, route, handover.is_summed, handover.records, false});
   return results;
 }
 

@@ -15,6 +15,8 @@ struct TileResults {
   Handover handover = {};
   Buffer<uint8_t> flags = {};
   Buffer<std::byte> records = {};
+  Buffer<uint8_t> part_flags = {};
+  Buffer<std::byte> parts = {};
 };
 
 TileResults sum_tiles(const Context& context, const Route& route, const ForwardOperands& operands);

@@ -27,7 +27,10 @@ Buffer<int32_t> new_counts(const Context& context, std::string_view op, int64_t 
 }
 
 int64_t scan_counts(const Context& context, std::string_view op, Buffer<int32_t>& counts,
-                    int64_t bound) {
+                    int64_t bound, bool is_padded) {
+  if (bound >= kMaxRows && is_padded) {
+    fail(op, "the capacity allows {} pairs, but the limit on a GPU is {}", bound, kMaxRows - 1);
+  }
   if (bound >= kMaxRows) {
     auto total = Buffer<unsigned long long>::zeros(context, 1);
     for_each_index(context, op, counts.size(), AddUp{counts.data(), total.data()});
@@ -37,7 +40,7 @@ int64_t scan_counts(const Context& context, std::string_view op, Buffer<int32_t>
     }
   }
   exclusive_scan(context, counts);
-  return read_element(context, counts.view(), counts.size() - 1);
+  return is_padded ? bound : read_element(context, counts.view(), counts.size() - 1);
 }
 
 }  // namespace skerry::conv

@@ -13,8 +13,9 @@ namespace skerry::conv {
 Buffer<int32_t> new_counts(const Context& context, std::string_view op, int64_t size);
 
 /// Replaces each count by the sum of those before it, and returns their total, which is known not
-/// to pass `bound`. Throws if it reaches `kMaxRows`. Waits.
+/// to pass `bound`. Throws if it reaches `kMaxRows`. Waits, unless the counts are of
+/// padded sites: then it returns `bound`.
 int64_t scan_counts(const Context& context, std::string_view op, Buffer<int32_t>& counts,
-                    int64_t bound);
+                    int64_t bound, bool is_padded = false);
 
 }  // namespace skerry::conv

@@ -25,6 +25,7 @@ struct Join {
   /// The input row that the output at `position` meets at `offset`, or -1.
   __device__ int32_t partner(unsigned position, int32_t out_row, unsigned offset) const {
     const Geometry& geometry = window.geometry;
+    if (out.keys[position] == kNone) return -1;
     if (geometry.taps != nullptr) {
       const int64_t distance = geometry.taps[offset] - geometry.padding[0];
       return in.find(out.keys[position] + (window.to_fine ? distance : -distance));
@@ -108,7 +109,8 @@ Pairs list_pairs(const Context& context, const Layer& layer) {
   const Blocks blocks{ceil_div(offsets * runs, kWarpsPerBlock), kWarpsPerBlock * kWarpSize};
   launch_blocks(context, kPlanOp, join_kernel, blocks, join);
 
-  const int64_t count = scan_counts(context, kPlanOp, places, offsets * outputs);
+  const int64_t count =
+      scan_counts(context, kPlanOp, places, offsets * outputs, layer.out.sites->is_padded);
   Pairs pairs{Tensor::empty(context, {offsets + 1}, DType::kInt64),
               Tensor::empty(context, {count}, DType::kInt32),
               Tensor::empty(context, {count}, DType::kInt32)};

@@ -12,6 +12,7 @@ CudaPlan::CudaPlan(const Context& context, Layer layer)
       lists_(list_pairs(context, *this)),
       forward_(tile_pairs(context, *this, lists_, Direction::kForward)) {
   num_pairs = lists_.in_rows.size();
+  if (out.sites->is_padded) return;
   // Among distinct sites, i meets o at an offset just when o meets i at the opposite one.
   if (geometry.kind != Kind::kSubmanifold || has_repeats(context, *in.sites)) {
     backward_ = tile_pairs(context, *this, lists_, Direction::kBackward);

@@ -22,7 +22,7 @@ struct MaskTiles {
   Buffer<int32_t> sources;  ///< [steps, kSlotsPerTile]: a row, or -1.
 };
 
-/// Both of these wait for the stream.
+/// Both of these wait for the stream, unless the sites are padded.
 Pairs list_pairs(const Context& context, const Layer& layer);
 MaskTiles tile_pairs(const Context& context, const Layer& layer, const Pairs& pairs,
                      Direction direction);

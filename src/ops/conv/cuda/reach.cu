@@ -1,4 +1,7 @@
 // The output sites that the inputs of a regular or transposed layer reach: count, scan, write.
+#include <numeric>
+
+#include "base/math.h"
 #include "ops/conv/cuda/counts.h"
 #include "ops/conv/cuda/window.cuh"
 #include "ops/conv/plan.h"
@@ -11,7 +14,7 @@ namespace {
 struct Spread {
   __device__ void operator()(int64_t position) const {
     uint64_t key = keys[position];
-    if (position > 0 && key == keys[position - 1]) return;
+    if (key == kNone || (position > 0 && key == keys[position - 1])) return;
     uint64_t site[kMaxSpatialAxes] = {};
 #pragma unroll
     for (int axis = kMaxSpatialAxes - 1; axis >= 0; --axis) {
@@ -49,6 +52,17 @@ struct Spread {
   uint64_t* reached = nullptr;
 };
 
+/// The most outputs that one input reaches.
+int64_t fan_out(const Geometry& geometry) {
+  if (geometry.kind == Kind::kTransposed) return geometry.volume;
+  int64_t count = 1;
+  for (int axis = 0; axis < geometry.fine.ndim; ++axis) {
+    const int64_t stride = geometry.stride[axis];
+    count *= ceil_div(geometry.kernel[axis], stride / std::gcd(stride, geometry.dilation[axis]));
+  }
+  return count;
+}
+
 }  // namespace
 
 Buffer<uint64_t> reached_keys(OnCuda /*on*/, const Context& context, std::string_view op,
@@ -57,7 +71,9 @@ Buffer<uint64_t> reached_keys(OnCuda /*on*/, const Context& context, std::string
   Spread spread{
       {geometry, geometry.kind == Kind::kTransposed}, geometry.in(), in.keys.data(), places.data()};
   for_each_index(context, op, in.size(), spread);
-  Buffer<uint64_t> reached(context, scan_counts(context, op, places, in.size() * geometry.volume));
+  Buffer<uint64_t> reached(
+      context, scan_counts(context, op, places, in.size() * fan_out(geometry), in.is_padded));
+  if (in.is_padded) fill8_async(context.stream(), reached, 0xff);
   spread.reached = reached.data();
   if (reached.size() > 0) for_each_index(context, op, in.size(), spread);
   return reached;

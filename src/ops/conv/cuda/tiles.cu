@@ -33,6 +33,21 @@ struct PairView {
   int offsets;
 };
 
+/// The lists of padded sites are longer than their pairs.
+template <class Body>
+struct OnPairs {
+  __device__ void operator()(int64_t pair) const {
+    if (pair < body.pairs.starts[body.pairs.offsets]) body(pair);
+  }
+
+  Body body;
+};
+
+template <class Body>
+void for_each_pair(const Context& context, int64_t most, Body body) {
+  for_each_index(context, kPlanOp, most, OnPairs<Body>{body});
+}
+
 struct MarkOffset {
   __device__ void operator()(int64_t pair) const {
     atomicOr(&masks[pairs.targets[pair]], 1ULL << (pairs.offset_of(pair) * bits / pairs.offsets));
@@ -111,7 +126,7 @@ Buffer<int32_t> sort_by_mask(const Context& context, const Sites& sites, const P
                              int64_t pair_count) {
   const int bits = std::min(pairs.offsets, kMostMaskBits);
   auto masks = Buffer<unsigned long long>::zeros(context, sites.size());
-  for_each_index(context, kPlanOp, pair_count, MarkOffset{pairs, bits, masks.data()});
+  for_each_pair(context, pair_count, MarkOffset{pairs, bits, masks.data()});
   Buffer<uint64_t> keys(context, sites.size());
   Buffer<int32_t> rows(context, sites.size());
   for_each_index(context, kPlanOp, sites.size(),
@@ -138,8 +153,11 @@ MaskTiles tile_pairs(const Context& context, const Layer& layer, const Pairs& pa
   Buffer<int32_t> slots(context, sites.size());
   for_each_index(context, kPlanOp, sites.size(), Invert{tiles.targets.data(), slots.data()});
   const Placement placement{view, slots.data(), places.data()};
-  for_each_index(context, kPlanOp, pair_count, CountSteps{placement});
-  const int64_t step_count = scan_counts(context, kPlanOp, places, pair_count);
+  for_each_pair(context, pair_count, CountSteps{placement});
+  // Going forward, a target has at most one source at an offset.
+  const int64_t step_count =
+      scan_counts(context, kPlanOp, places, is_forward ? tile_count * view.offsets : pair_count,
+                  sites.is_padded);
 
   tiles.first_steps = Buffer<int32_t>(context, tile_count + 1);
   for_each_index(context, kPlanOp, tile_count + 1,
@@ -147,8 +165,8 @@ MaskTiles tile_pairs(const Context& context, const Layer& layer, const Pairs& pa
   tiles.steps = Buffer<Step>::zeros(context, step_count);
   tiles.sources = Buffer<int32_t>(context, step_count * kSlotsPerTile);
   fill8_async(context.stream(), tiles.sources, 0xff);
-  for_each_index(context, kPlanOp, pair_count,
-                 FillSteps{placement, tiles.steps.data(), tiles.sources.data()});
+  for_each_pair(context, pair_count,
+                FillSteps{placement, tiles.steps.data(), tiles.sources.data()});
   return tiles;
 }
 

@@ -23,4 +23,12 @@ void fail_next_allocation();
 // From now on the devices say that they have no stream-ordered pools.
 void withdraw_memory_pools();
 
+struct Counts {
+  int64_t launches = 0;  // Of kernels and of graphs. Those that are captured do not count.
+  int64_t waits = 0;     // Calls that blocked the host for work that had not run.
+};
+
+// Since the last call.
+Counts take_counts();
+
 }  // namespace skerry::emulator

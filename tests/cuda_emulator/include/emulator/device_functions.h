@@ -94,7 +94,7 @@ concept OrderedAtomicWord = AtomicWord<T> || std::is_same_v<T, long long>;
 template <class T, class Update>
 T atomic_update(T* address, Update update) {
   maybe_yield();
-  const T old = *address;
+  const T old = *noted_as_atomic(address);
   *address = update(old);
   return old;
 }

@@ -3,9 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
-#include <initializer_list>
 #include <type_traits>
+#include <vector>
 
 #include "emulator/lane_math.h"
 #include "emulator/runtime_types.h"
@@ -24,13 +25,30 @@ struct LaunchShape {
   size_t shared_bytes = 0;
 };
 
-// Queues `body` to run once per thread. `entry` is the kernel's address; `pointers` has each
-// argument that is a pointer, and null for the others.
+struct Argument {
+  std::vector<uintptr_t> words;  // Those that could be addresses.
+  bool is_pointer = false;
+};
+
+template <class T>
+Argument argument_of(T value) {
+  Argument argument{{}, std::is_pointer_v<T>};
+  if constexpr (std::is_trivially_copyable_v<T> && alignof(T) >= alignof(void*)) {
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(&value);  // It holds whatever was on the stack.
+#endif
+    argument.words.resize(sizeof(T) / sizeof(uintptr_t));
+    std::memcpy(argument.words.data(), static_cast<const void*>(&value), sizeof(T));
+  }
+  return argument;
+}
+
+// Queues `body` to run once per thread. `entry` is the kernel's address.
 cudaError_t enqueue_kernel(const void* entry, const LaunchShape& shape, cudaStream_t stream,
-                           std::initializer_list<const void*> pointers, std::function<void()> body);
+                           const std::vector<Argument>& arguments, std::function<void()> body);
 
 // Queues `body` to run once with a kernel's view of memory: a library's algorithm.
-cudaError_t enqueue_algorithm(cudaStream_t stream, std::initializer_list<const void*> pointers,
+cudaError_t enqueue_algorithm(cudaStream_t stream, const std::vector<Argument>& arguments,
                               std::function<void()> body);
 
 cudaError_t register_symbol(const void* address, size_t bytes);
@@ -60,13 +78,13 @@ void warp_mma(MmaType type, float* c, const uint32_t* a, const uint32_t* b);
 void warp_integer_mma(bool signed_a, int32_t* c, const uint32_t* a, const uint32_t* b);
 void warp_load_matrices(uint32_t* out, int count, bool transposed, const void* row);
 
+// Other blocks see what an atomic stores at once. Outside a kernel this does nothing.
+void note_atomic(const void* address, size_t bytes);
+
 template <class T>
-const void* pointer_or_null([[maybe_unused]] const T& argument) {
-  if constexpr (std::is_convertible_v<T, const void*> && std::is_pointer_v<T>) {
-    return argument;
-  } else {
-    return nullptr;
-  }
+T* noted_as_atomic(T* address) {
+  note_atomic(const_cast<std::remove_volatile_t<T>*>(address), sizeof(T));
+  return address;
 }
 
 }  // namespace skerry::emulator

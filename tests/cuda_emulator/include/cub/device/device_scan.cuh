@@ -21,9 +21,9 @@ struct DeviceScan {
         if (i + 1 < count) sum += item;  // The total is not a result, and may overflow.
       }
     };
-    return emulator::run_with_storage(
-        storage, storage_bytes, static_cast<size_t>(count), stream,
-        {emulator::pointer_or_null(in), emulator::pointer_or_null(out)}, scan);
+    return emulator::run_with_storage(storage, storage_bytes, static_cast<size_t>(count), stream,
+                                      {emulator::argument_of(in), emulator::argument_of(out)},
+                                      scan);
   }
 };
 

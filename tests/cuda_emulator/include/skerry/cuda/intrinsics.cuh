@@ -20,7 +20,7 @@ cudaError_t launch(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shar
   return [&](Params... params) {
     return emulator::enqueue_kernel(
         reinterpret_cast<const void*>(kernel), {grid, block, shared_bytes}, stream,
-        {emulator::pointer_or_null(params)...}, [kernel, params...] { kernel(params...); });
+        {emulator::argument_of(params)...}, [kernel, params...] { kernel(params...); });
   }(std::forward<Args>(args)...);
 }
 
