@@ -29,6 +29,8 @@ PRESETS := release $(if $(HAS_NVCC),cuda) $(if $(IS_X86),cuda-emulated)
 
 # The presets and the Python package share most files, and ccache compiles each of those once.
 CONFIGURE_FLAGS := -DSKERRY_WERROR=$(if $(CI),ON,OFF) -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+# Without CXX, pip and CMake would call one compiler by two names.
+export CXX
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 

@@ -53,7 +53,8 @@ def calls(x: torch.Tensor, y: torch.Tensor) -> Iterator[tuple[str, Work, Work]]:
     yield "add a row", partial(sk.add, a, b[0]), partial(torch.add, x, y[0])
     yield "times a number", partial(sk.multiply, a, 3), partial(torch.mul, x, 3)
     other: Any = "float64" if x.dtype == torch.float32 else "float32"
-    yield "astype", partial(sk.astype, a, other), partial(x.to, getattr(torch, other))
+    peer = partial(x.to, getattr(torch, other), memory_format=torch.contiguous_format)
+    yield "astype", partial(sk.astype, a, other), peer
     for axis in (None, 0, 1):
         dim = (0, 1) if axis is None else axis
         yield f"sum, axis {axis}", partial(sk.sum, a, axis), partial(x.sum, dim)

@@ -12,7 +12,7 @@ namespace skerry::detail {
 namespace {
 
 /// Where all operands run the same way, this much of each stays in the L1 cache together.
-constexpr int64_t kStraightTileBytes = 4096;
+constexpr int64_t kStraightTileBytes = 8192;
 
 /// The lines of a crossed tile. Each operand is then read in runs of several cache lines.
 constexpr int64_t kCrossedLines = 64;
@@ -24,6 +24,29 @@ void move_each(Patch from, Patch to, TileSize size) {
     std::byte* target = to.data + line * to.pitch;
     for (int64_t i = 0; i < size.width; ++i) {
       std::memcpy(target + i * to.step, source + i * from.step, sizeof(Word));
+    }
+  }
+}
+
+/// To lines without gaps, from every `kSpacing`th element, or with 0 from any. The compiler makes
+/// vectors of the former.
+template <class Word, int64_t kSpacing>
+void gather_lines(Patch from, Patch to, TileSize size) {
+  constexpr int64_t kRun = 256 / sizeof(Word);
+  const int64_t step = kSpacing != 0 ? kSpacing * int64_t{sizeof(Word)} : from.step;
+  const bool streams = step > 0 && step <= 64;
+  for (int64_t line = 0; line < size.height; ++line) {
+    const std::byte* source = from.data + line * from.pitch;
+    std::byte* target = to.data + line * to.pitch;
+    for (int64_t first = 0; first < size.width; first += kRun) {
+      if (streams) prefetch(source + first * step, kPrefetchBytes, kRun * step);
+      const int64_t end = std::min(first + kRun, size.width);
+      SKERRY_INDEPENDENT_LOOP
+      for (int64_t i = first; i < end; ++i) {
+        Word word;
+        std::memcpy(&word, source + i * step, sizeof(Word));
+        std::memcpy(target + i * sizeof(Word), &word, sizeof(Word));
+      }
     }
   }
 }
@@ -93,6 +116,10 @@ void move_words(Patch from, Patch to, TileSize size) {
     fill_lines<Word>(from, to, size);
   } else if (to.step == kBytes && from.pitch == kBytes) {
     transpose<Word>(from, to, size);
+  } else if (to.step == kBytes && from.step == 2 * kBytes) {
+    gather_lines<Word, 2>(from, to, size);
+  } else if (to.step == kBytes) {
+    gather_lines<Word, 0>(from, to, size);
   } else {
     move_each<Word>(from, to, size);
   }

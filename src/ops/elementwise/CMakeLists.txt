@@ -1,6 +1,6 @@
 skerry_add_part(elementwise
-  SOURCES elementwise.cc cpu/kernels.cc
+  SOURCES elementwise.cc cpu/halves.cc cpu/kernels.cc
   USES iterator
-  LIBRARIES skerry_cuda_runtime)
+  LIBRARIES hwy::hwy skerry_cuda_runtime)
 skerry_dense_kernels(elementwise
   LOOPS cpu/kernels.cc CUDA cuda/kernels.cu DISPATCH elementwise.cc)

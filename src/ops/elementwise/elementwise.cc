@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/check.h"
+#include "ops/elementwise/cpu/halves.h"
 #include "ops/elementwise/functions.h"
 #include "ops/iterator/convert.h"
 #include "ops/iterator/map.h"
@@ -49,8 +50,14 @@ Tensor binary(const Context& context, std::string_view name, BinaryOp op, const 
     return input.tensor() != nullptr && input.tensor()->ndim() == 0 && input.dtype() != dtype;
   });
   const DType computed = has_wider_scale ? dense::wide_dtype(dtype) : dtype;
-  return dense::run_promoted(context, {name, inputs, dtype, if_present(out)}, dtype,
-                             kernel_for(context, op, computed));
+  const auto is_stored_so = [&](const Operand& input) {
+    return input.tensor() != nullptr && input.dtype() == dtype;
+  };
+  const bool stays_half = context.device() == cpu() && dense::is_half(dtype) && is_stored_so(a);
+  return dense::run_promoted(
+      context, {name, inputs, dtype, if_present(out)}, dtype,
+      stays_half ? dense::half_kernel(op, dtype, is_stored_so(b) ? dtype : DType::kFloat32)
+                 : kernel_for(context, op, computed));
 }
 
 /// Whether `operand` is an integer that would wrap in `dtype`.

@@ -1,4 +1,5 @@
 // A loop for each op and each wide type that has it.
+#include "ops/elementwise/cpu/halves.h"
 #include "ops/elementwise/functions.h"
 #include "simd/arrays.h"
 
@@ -60,6 +61,7 @@ MapKernel kernel_for(OnCpu /*on*/, Comparison op, DType dtype) {
 }
 
 MapKernel kernel_for(OnCpu /*on*/, UnaryOp op, DType dtype) {
+  if (is_half(dtype)) return half_kernel(op, dtype);
   return visit_wide(dtype, [&]<class T>() {
     using enum UnaryOp;
     if constexpr (kIsComplex<T>) {

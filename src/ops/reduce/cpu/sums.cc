@@ -45,29 +45,59 @@ HWY_INLINE double add_one(double sum, float x) {
   return hn::GetLane(add_term<kTerm>(d, hn::Set(d, sum), hn::Set(d, x)));
 }
 
-/// Adds the terms of `kFloats` elements to `kParts` vectors.
-template <Term kTerm, class T>
-HWY_INLINE void add_vector(Sums* sums, const T* x) {
+using Floats = simd::HWY_NAMESPACE::SumVector<float>;
+
+template <Term kTerm>
+HWY_INLINE void add_floats(Sums* sums, Floats x) {
   const Doubles d;
-  const hn::Rebind<float, Doubles> part;
-  if constexpr (std::is_same_v<T, float>) {
-    for (int64_t k = 0; k < kParts; ++k) {
-      sums[k] = add_term<kTerm>(d, sums[k], hn::PromoteTo(d, hn::LoadU(part, x + k * kDoubles)));
-    }
-  } else {
-    const auto wide = load_wide(x);
 #if HWY_TARGET == HWY_SCALAR
-    sums[0] = add_term<kTerm>(d, sums[0], hn::PromoteTo(d, wide));
+  sums[0] = add_term<kTerm>(d, sums[0], hn::PromoteTo(d, x));
 #else
-    sums[0] = add_term<kTerm>(d, sums[0], hn::PromoteTo(d, hn::LowerHalf(part, wide)));
-    sums[1] = add_term<kTerm>(d, sums[1], hn::PromoteTo(d, hn::UpperHalf(part, wide)));
+  const hn::Rebind<float, Doubles> part;
+  sums[0] = add_term<kTerm>(d, sums[0], hn::PromoteTo(d, hn::LowerHalf(part, x)));
+  sums[1] = add_term<kTerm>(d, sums[1], hn::PromoteTo(d, hn::UpperHalf(part, x)));
 #endif
+}
+
+/// Adds the terms of `kFloats` elements from each of up to eight places to `kParts` vectors.
+///
+/// So few terms of a half are first added in float32, where that cannot overflow or underflow. An
+/// eighth of a bfloat16 is exact there, but its square is not in range.
+template <Term kTerm, class T, class... Others>
+HWY_INLINE void add_vectors(Sums* sums, const T* x, const Others*... others) {
+  constexpr bool kIsPower = kTerm == Term::kSquare || kTerm == Term::kCube;
+  const Doubles d;
+  const hn::DFromV<Floats> floats;
+  if constexpr (std::is_same_v<T, float>) {
+    const hn::Rebind<float, Doubles> part;
+    for (const T* from : {x, others...}) {
+      for (int64_t k = 0; k < kParts; ++k)
+        sums[k] =
+            add_term<kTerm>(d, sums[k], hn::PromoteTo(d, hn::LoadU(part, from + k * kDoubles)));
+    }
+  } else if constexpr (std::is_same_v<T, Float16> || kTerm == Term::kNonZero) {
+    Floats sum = hn::Zero(floats);
+    for (const T* from : {x, others...}) sum = add_term<kTerm>(floats, sum, load_wide(from));
+    add_floats<Term::kValue>(sums, sum);
+  } else if constexpr (kIsPower) {
+    for (const T* from : {x, others...}) add_floats<kTerm>(sums, load_wide(from));
+  } else {
+    Floats sum = hn::Zero(floats);
+    for (const T* from : {x, others...}) {
+      const Floats term = kTerm == Term::kValue ? load_wide(from) : hn::Abs(load_wide(from));
+      sum = hn::MulAdd(term, hn::Set(floats, 0.125F), sum);
+    }
+    Sums eighths[kParts];
+    for (Sums& eighth : eighths) eighth = hn::Zero(d);
+    add_floats<Term::kValue>(eighths, sum);
+    for (int64_t k = 0; k < kParts; ++k) sums[k] = hn::MulAdd(eighths[k], hn::Set(d, 8), sums[k]);
   }
 }
 
 template <Term kTerm, class T>
 void add_along(const void* /*reducer*/, void* states, Lines lines) {
   constexpr int64_t kUnroll = 4;  // Enough chains of additions to hide their latency.
+  constexpr int64_t kRun = kUnroll * kFloats;
   const Doubles d;
   const Lookahead<T> ahead(lines, detail::kPrefetchBytes);
   for (int64_t line = 0; line < lines.height; ++line) {
@@ -75,12 +105,20 @@ void add_along(const void* /*reducer*/, void* states, Lines lines) {
     Sums sums[kUnroll * kParts];
     for (Sums& sum : sums) sum = hn::Zero(d);
     int64_t i = 0;
-    for (; i + kUnroll * kFloats <= lines.width; i += kUnroll * kFloats) {
-      ahead.prefetch(x, i, kUnroll * kFloats);
-      for (int64_t k = 0; k < kUnroll; ++k)
-        add_vector<kTerm>(sums + k * kParts, x + i + k * kFloats);
+    for (; i + 4 * kRun <= lines.width; i += 4 * kRun) {
+      ahead.prefetch(x, i, 4 * kRun);
+      for (int64_t k = 0; k < kUnroll; ++k) {
+        const T* first = x + i + k * kFloats;
+        add_vectors<kTerm>(sums + k * kParts, first, first + kRun, first + 2 * kRun,
+                           first + 3 * kRun);
+      }
     }
-    for (; i + kFloats <= lines.width; i += kFloats) add_vector<kTerm>(sums, x + i);
+    for (; i + kRun <= lines.width; i += kRun) {
+      ahead.prefetch(x, i, kRun);
+      for (int64_t k = 0; k < kUnroll; ++k)
+        add_vectors<kTerm>(sums + k * kParts, x + i + k * kFloats);
+    }
+    for (; i + kFloats <= lines.width; i += kFloats) add_vectors<kTerm>(sums, x + i);
     for (int64_t k = 1; k < kUnroll * kParts; ++k) sums[0] = hn::Add(sums[0], sums[k]);
     double sum = hn::GetLane(hn::SumOfLanes(d, sums[0]));
 #pragma GCC unroll 1
@@ -97,7 +135,8 @@ HWY_INLINE void add_lines(double* states, int64_t width, const Lookahead<T>& ahe
   for (; i + kFloats <= width; i += kFloats) {
     Sums sums[kParts];
     for (int64_t k = 0; k < kParts; ++k) sums[k] = hn::LoadU(d, states + i + k * kDoubles);
-    ((ahead.prefetch(x, i, kFloats), add_vector<kTerm>(sums, x + i)), ...);
+    (ahead.prefetch(x, i, kFloats), ...);
+    add_vectors<kTerm>(sums, (x + i)...);
     for (int64_t k = 0; k < kParts; ++k) hn::StoreU(sums[k], d, states + i + k * kDoubles);
   }
 #pragma GCC unroll 1

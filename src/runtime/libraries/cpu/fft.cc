@@ -8,6 +8,7 @@
 #include "base/math.h"
 #include "base/visit_dtype.h"
 #include "runtime/libraries/cpu/line_fft.h"
+#include "runtime/libraries/cpu/real_fft.h"
 #include "runtime/libraries/fft.h"
 #include "skerry/runtime/operation.h"
 #include "skerry/runtime/parallel.h"
@@ -18,44 +19,35 @@ namespace {
 /// Enough to pay for waking a thread.
 constexpr int64_t kElementsPerPiece = 4096;
 
-/// Transforms the middle axis of [outer, n, inner], in place if `input` is `output`. Between a real
-/// and a complex array, the complex one has n / 2 + 1 elements on that axis.
-template <class In, class Out>
-void transform_axis(const LineFft& fft, FftDirection direction, int64_t outer, int64_t inner,
-                    const In* input, Out* output) {
-  const int64_t n = fft.size();
-  const int64_t in_size = std::is_floating_point_v<Out> ? n / 2 + 1 : n;
-  const int64_t out_size = std::is_floating_point_v<In> ? n / 2 + 1 : n;
-  // The inverse transform is the forward one between two conjugations.
-  const double sign = direction == FftDirection::kForward ? 1 : -1;
-
-  const auto transform_line = [&](LineFft::Worker& worker, const In* from, Out* to) {
-    const std::span<LineFft::Complex> line = worker.input();
-    for (int64_t j = 0; j < in_size; ++j) {
-      line[j] = {std::real(from[j * inner]), sign * std::imag(from[j * inner])};
-    }
-    for (int64_t j = in_size; j < n; ++j) line[j] = std::conj(line[n - j]);
-    const std::span<const LineFft::Complex> result = worker.transform();
-    for (int64_t j = 0; j < out_size; ++j) {
-      if constexpr (std::is_floating_point_v<Out>) {
-        to[j * inner] = static_cast<Out>(result[j].real());
-      } else {
-        to[j * inner] = Out(LineFft::Complex(result[j].real(), sign * result[j].imag()));
-      }
-    }
-  };
-
+/// Calls `transform_line(worker, line)` for each of `lines`.
+template <class TransformLine>
+void for_each_line(const LineFft& fft, int64_t lines, TransformLine transform_line) {
   std::vector<std::optional<LineFft::Worker>> workers(get_num_threads());
-  parallel_for(outer * inner, ceil_div(kElementsPerPiece, n), static_cast<int>(workers.size()),
+  parallel_for(lines, ceil_div(kElementsPerPiece, fft.size()), static_cast<int>(workers.size()),
                [&](int64_t begin, int64_t end, int number) {
                  std::optional<LineFft::Worker>& slot = workers[number];
                  LineFft::Worker& worker = slot ? *slot : slot.emplace(fft);
-                 for (int64_t line = begin; line < end; ++line) {
-                   const int64_t slab = line / inner * inner;
-                   transform_line(worker, input + slab * in_size + line % inner,
-                                  output + slab * out_size + line % inner);
-                 }
+                 for (int64_t line = begin; line < end; ++line) transform_line(worker, line);
                });
+}
+
+/// Transforms the middle axis of [outer, n, inner], in place if `input` is `output`.
+template <class Complex>
+void transform_axis(const LineFft& fft, FftDirection direction, int64_t outer, int64_t inner,
+                    const Complex* input, Complex* output) {
+  const int64_t n = fft.size();
+  // The inverse transform is the forward one between two conjugations.
+  const double sign = direction == FftDirection::kForward ? 1 : -1;
+  for_each_line(fft, outer * inner, [&](LineFft::Worker& worker, int64_t number) {
+    const int64_t first = number / inner * inner * n + number % inner;
+    const std::span<LineFft::Complex> line = worker.input();
+    for (int64_t j = 0; j < n; ++j)
+      line[j] = {input[first + j * inner].real(), sign * input[first + j * inner].imag()};
+    const std::span<const LineFft::Complex> result = worker.transform();
+    for (int64_t j = 0; j < n; ++j)
+      output[first + j * inner] =
+          Complex(LineFft::Complex(result[j].real(), sign * result[j].imag()));
+  });
 }
 
 template <class Work>
@@ -72,9 +64,12 @@ class CpuFft final : public PackedFft, public std::enable_shared_from_this<CpuFf
  public:
   explicit CpuFft(const FftShape& shape) : shape_(shape) {
     reporting_exhaustion(shape_, [&] {
-      for (const int64_t size : shape_.sizes) axes_.emplace_back(size);
+      for (size_t axis = 0; axis + 1 < shape_.sizes.size(); ++axis) {
+        leading_.emplace_back(shape_.sizes[axis]);
+        rows_ *= shape_.sizes[axis];
+      }
+      last_.emplace(shape_.sizes.back());
     });
-    for (size_t axis = 0; axis + 1 < axes_.size(); ++axis) rows_ *= axes_[axis].size();
   }
 
   void queue(const Context& context, FftDirection direction, void* input,
@@ -89,21 +84,27 @@ class CpuFft final : public PackedFft, public std::enable_shared_from_this<CpuFf
   using Complex = std::conditional_t<kReal, std::complex<Signal>, Signal>;
 
   void run(FftDirection direction, void* input, void* output) const {
-    if (kReal && direction == FftDirection::kInverse) {
-      transform_leading_axes(direction, static_cast<Complex*>(input));
-      transform_axis(axes_.back(), direction, rows_, 1, static_cast<const Complex*>(input),
-                     static_cast<Signal*>(output));
+    const int64_t n = shape_.sizes.back();
+    const int64_t bins = kReal ? n / 2 + 1 : n;
+    const auto& last = *last_;  // NOLINT(bugprone-unchecked-optional-access): always set.
+    const bool is_to_real = kReal && direction == FftDirection::kInverse;
+    auto* signal = static_cast<Signal*>(is_to_real ? output : input);
+    auto* spectrum = static_cast<Complex*>(is_to_real ? input : output);
+    if (is_to_real) transform_leading_axes(direction, spectrum, bins);
+    if constexpr (kReal) {
+      for_each_line(last.complex(), rows_, [&](LineFft::Worker& worker, int64_t row) {
+        if (is_to_real) return last.inverse(worker, spectrum + row * bins, signal + row * n);
+        last.forward(worker, signal + row * n, spectrum + row * bins);
+      });
     } else {
-      transform_axis(axes_.back(), direction, rows_, 1, static_cast<const Signal*>(input),
-                     static_cast<Complex*>(output));
-      transform_leading_axes(direction, static_cast<Complex*>(output));
+      transform_axis(last, direction, rows_, 1, signal, spectrum);
     }
+    if (!is_to_real) transform_leading_axes(direction, spectrum, bins);
   }
 
-  void transform_leading_axes(FftDirection direction, Complex* spectrum) const {
+  void transform_leading_axes(FftDirection direction, Complex* spectrum, int64_t inner) const {
     int64_t outer = rows_;
-    int64_t inner = kReal ? axes_.back().size() / 2 + 1 : axes_.back().size();
-    for (auto axis = axes_.rbegin() + 1; axis != axes_.rend(); ++axis) {
+    for (auto axis = leading_.rbegin(); axis != leading_.rend(); ++axis) {
       outer /= axis->size();
       transform_axis(*axis, direction, outer, inner, spectrum, spectrum);
       inner *= axis->size();
@@ -111,7 +112,8 @@ class CpuFft final : public PackedFft, public std::enable_shared_from_this<CpuFf
   }
 
   const FftShape shape_;
-  std::vector<LineFft> axes_;
+  std::vector<LineFft> leading_;
+  std::optional<std::conditional_t<kReal, RealFft, LineFft>> last_;
   int64_t rows_ = shape_.batch;  // The lines along the last axis.
 };
 
