@@ -112,7 +112,7 @@ test-python: package configure-release
 	cmake --build --preset release --target skerry label_scan lidar_backbone word_vectors
 	$(VENV)/pytest
 
-lint: package $(addprefix configure-,$(PRESETS))
+lint: package docs $(addprefix configure-,$(PRESETS))
 	@$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
 	$(VENV)/ruff format --check .
 	$(VENV)/ruff check .
@@ -126,6 +126,12 @@ format: package
 	$(VENV)/ruff format .
 	$(VENV)/python scripts/write_api.py >docs/api.md
 
+docs: .venv/installed
+	$(VENV)/mkdocs build
+
+wheel: .venv/installed
+	scripts/build_wheel.sh $(patsubst -D%,--config-settings cmake.define.%,$(CONFIGURE_FLAGS))
+
 # FBGEMM's wheel loads only on the PyTorch that it was built for.
 build/fbgemm/installed:
 	$(PYTHON) -m venv $(@D)
@@ -137,6 +143,7 @@ bench: package configure-release $(if $(IS_X86),build/fbgemm/installed)
 	PYTHONPATH=examples $(VENV)/python benchmarks/cpu.py --data $(DATA) \
 	  $(if $(IS_X86),--fbgemm build/fbgemm/bin/python) $(ARGS)
 	build/release/benchmarks/runtime_benchmark
+	PYTHONPATH=examples $(VENV)/python benchmarks/dense_sweep.py
 
 check-install: dev-packages
 	scripts/check_install.sh $(ARGS)

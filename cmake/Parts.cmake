@@ -28,3 +28,12 @@ function(skerry_add_part name)
   target_link_libraries(skerry_${name} INTERFACE ${objects} ${ARG_USES})
   set_property(GLOBAL APPEND PROPERTY SKERRY_PARTS skerry::${name})
 endfunction()
+
+# With checks on their own variables, unrolled vector kernels take many minutes to compile. Accesses
+# to the caller's memory are still checked.
+function(skerry_sanitize_lightly)
+  if(CMAKE_CXX_FLAGS MATCHES "sanitize=address" AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=undefined
+      -fno-sanitize-address-use-after-scope --param=asan-instrumentation-with-call-threshold=0)
+  endif()
+endfunction()

@@ -51,3 +51,12 @@ nanobind_add_stub(_core_stub INCLUDE_PRIVATE MODULE skerry._core OUTPUT ${packag
 
 install(TARGETS _core LIBRARY DESTINATION skerry)
 install(FILES ${package}/_core.pyi DESTINATION skerry)
+
+# Under its own name, so that a process that has PyTorch too loads one copy, and has one pool of
+# threads. auditwheel would rename it.
+option(SKERRY_BUNDLE_OPENMP "Put GCC's OpenMP runtime into the package" OFF)
+if(SKERRY_BUNDLE_OPENMP)
+  file(REAL_PATH ${OpenMP_gomp_LIBRARY} gomp)
+  install(FILES ${gomp} DESTINATION skerry RENAME libgomp.so.1)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
+endif()

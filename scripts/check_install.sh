@@ -22,12 +22,12 @@ check_size() {
   ((kib * 1024 < 15000000)) || { echo "That is over 15 MB" >&2; exit 1; }
 }
 
-# Runs the README's Python example where only $2 and what it requires are installed.
-run_readme_example() {
+# Runs the manual's examples that need no PyTorch, where only $2 and what it requires are installed.
+run_manual_examples() {
   "${PYTHON:-python3}" -m venv "$1"
   "$1/bin/pip" install --quiet "$2"
   diff <(printf 'numpy\nskerry\n') <("$1/bin/pip" freeze | sed 's/[ =].*//' | sort)
-  awk '/^```/ { inside = $0 == "```python"; next } inside' source/README.md >example.py
+  awk '/^```/ { inside = $0 == "```python"; next } inside' source/docs/{convolution,dense}.md >example.py
   grep -q skerry example.py
   "$1/bin/python" example.py
   "$1/bin/python" -m skerry
@@ -50,10 +50,10 @@ check_wheel() {
   "${PYTHON:-python3}" -m venv builder
   builder/bin/pip install --quiet build
   builder/bin/python -m build --outdir dist source  # The sdist, then a wheel from that.
-  run_readme_example from_wheel dist/*.whl
+  run_manual_examples from_wheel dist/*.whl
 }
 
-check_git() { run_readme_example from_git "git+file://$root@$commit"; }
+check_git() { run_manual_examples from_git "git+file://$root@$commit"; }
 
 check_find_package() {
   cmake -S source -B library --log-level=WARNING

@@ -1,10 +1,16 @@
-"""Reads the hot CUDA kernels' machine code in a build, and fails if one lacks what it needs."""
+"""Reads the hot CUDA kernels' machine code in a build, and fails if one lacks what it needs.
+
+It also compiles their files for a later architecture, and reads that.
+"""
 
 import argparse
+import json
+import os
 import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +18,9 @@ LOAD, STORE = r"LDG\.E\.128", r"STG\.E\.128"
 COPY, TENSOR = r"LDGSTS\.E\.BYPASS\.128", r"\b[HI]MMA\."
 SPILL = r"\b(STL|LDL)\b"
 REGISTERS_OF_A_MULTIPROCESSOR, BLOCK_THREADS = 65536, 128
+
+
+LATER_ARCHITECTURE = "sm_90"
 
 
 class Need(NamedTuple):
@@ -84,21 +93,37 @@ def faults_of(need: Need, kernels: list[tuple[str, int, str]]) -> Iterator[str]:
         yield from (f"{name.replace('skerry::', '')[:160]} {problem}" for problem in problems)
 
 
+def compiled_later(entry: dict[str, str], built: Path) -> Path:
+    """Device code alone, with the build's other flags."""
+    cubin = built.with_suffix(f".{LATER_ARCHITECTURE}.cubin")
+    if not cubin.exists() or cubin.stat().st_mtime < built.stat().st_mtime:
+        flags = re.sub(r"\S*(--generate-code|-Xfatbin)\S*| -c | -o \S+", " ", entry["command"])
+        command = f"{flags} -cubin -arch={LATER_ARCHITECTURE} -o {cubin}"
+        subprocess.run(command, shell=True, cwd=entry["directory"], check=True)
+    return cubin
+
+
+def check_source(build: Path, source: str) -> list[str]:
+    entries = json.loads((build / "compile_commands.json").read_text())
+    (entry,) = (e for e in entries if re.search(rf"/src/.*/{source}$", e["file"]))
+    built = build / entry["command"].rpartition(" -o ")[2]
+    return [
+        f"{path.name}: {fault}"
+        for path in (built, compiled_later(entry, built))
+        for kernels in [list(kernels_in(path))]
+        for need in NEEDS
+        if need.source == source
+        for fault in faults_of(need, kernels)
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build by nvcc, for sm_80 or later")
-    build = parser.parse_args().build
-    kernels = {
-        source: [
-            kernel for path in (build / "src").rglob(f"{source}.o") for kernel in kernels_in(path)
-        ]
-        for source in {need.source for need in NEEDS}
-    }
-    faults = [
-        f"{need.source}: {fault}"
-        for need in NEEDS
-        for fault in faults_of(need, kernels[need.source])
-    ]
+    build = parser.parse_args().build.resolve()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        found = pool.map(lambda source: check_source(build, source), {n.source for n in NEEDS})
+        faults = sorted(fault for own in found for fault in own)
     print(*faults, f"check_sass: {len(NEEDS)} kinds of kernel, {len(faults)} faults", sep="\n")
     sys.exit(bool(faults))
 

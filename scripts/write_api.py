@@ -63,9 +63,9 @@ def describe_class(node: ast.ClassDef) -> Iterator[str]:
     yield entry(signature(node.name, constructor) if constructor else f"`{node.name}`", node)
     public = [methods[name] for name in sorted(methods) if not name.startswith("_")]
     if plain := [signature(method.name, method) for method in public if not summary(method)]:
-        yield f"  - {', '.join(plain)}"
+        yield f"    - {', '.join(plain)}"
     for method in filter(summary, public):
-        yield "  " + entry(signature(method.name, method), method)
+        yield "    " + entry(signature(method.name, method), method)
 
 
 def describe(module_name: str) -> Iterator[str]:

@@ -50,3 +50,7 @@ def test_a_stage_that_cannot_run_fails_the_gpu_check(gpu_check):
     status, report = gpu_check(PYTHON=shutil.which("false"))
     assert status == 1
     assert "| configure | FAILED" in report
+
+
+def test_every_planted_fault_still_has_its_place(root):
+    subprocess.run([sys.executable, root / "tests/planted/plant.py"], check=True)

@@ -49,7 +49,7 @@ TEST_P(CaptureTest, AGraphKeepsItsMemoryAndOwnersUntilItGoes) {
 TEST_P(CaptureTest, ScratchIsUsedAgainWithinACapture) {
   const CudaGraph graph(stream, [&] {
     const void* first = Buffer<float>(context, 100).data();
-    const Buffer<float> second(context, 90);
+    Buffer<float> second(context, 90);
     EXPECT_EQ(second.data(), first);
     EXPECT_NE(Buffer<float>(context, 90).data(), first);
     fill8_async(stream, second.view(), 0);

@@ -21,12 +21,7 @@ skerry_add_part(attention
     cpu/softmax.cc
   USES core elementwise iterator op_support reduce simd
   LIBRARIES hwy::hwy skerry_cuda_runtime)
-
-# As for simd/gemm.cc: checks on the register tiles' own variables take minutes to compile.
-if(CMAKE_CXX_FLAGS MATCHES "sanitize=address" AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(cpu/lists.cc cpu/primitives.cc PROPERTIES COMPILE_OPTIONS
-    "-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope;--param=asan-instrumentation-with-call-threshold=0")
-endif()
+skerry_sanitize_lightly(cpu/lists.cc cpu/primitives.cc)
 
 if(SKERRY_HAS_CUDA)
   set(cuda_kernels

@@ -5,6 +5,7 @@ skerry_add_part(rows
   SOURCES class_tree.cc embedding.cc hsigmoid.cc selected_rows.cc ${for_both_platforms} cpu/kernels.cc
   USES core elementwise iterator op_support simd
   LIBRARIES hwy::hwy skerry_cuda_runtime)
+skerry_sanitize_lightly(cpu/kernels.cc)
 
 if(SKERRY_HAS_CUDA)
   skerry_device_sources(cuda/kernels.cu)

@@ -232,6 +232,8 @@ TileResults queue_tile_pass(const Context& context, std::string_view name, const
     handover.part_is_summed = results.part_flags.data();
   }
   static_assert(Pass::kSharedBytes + Pass::StepPlaces::kSharedBytes <= 99 * 1024, "sm_86's limit");
+  static_assert(Pass::kResidentBlocks * (Pass::kSharedBytes + 1024) <= 164 * 1024,
+                "what sm_80 has");
   const int shared_bytes =
       Pass::kSharedBytes + (route.needs_entries ? Pass::StepPlaces::kSharedBytes : 0);
   Route ungrouped = route;

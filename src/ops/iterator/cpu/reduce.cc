@@ -26,6 +26,7 @@ constexpr int64_t kTaskElements = Range::kDefaultGrain;
 constexpr int64_t kFewestTerms = 256;
 constexpr int64_t kLongestChain = 1024;
 
+constexpr int64_t kJoinedRows = 32;
 constexpr int64_t kEnoughTasks = 8;
 constexpr int64_t kShortestShare =
     512;  ///< The outputs below which a group is not split for tasks.
@@ -91,15 +92,21 @@ class Reduction {
                                    : terms_inside && terms().extent >= kernel_.shortest_line;
 
     const int64_t element = itemsize(stored_);
-    const bool in_place = stored_ == kernel_.input &&
-                          (along_ ? terms() : outputs()).strides[1] == element &&
-                          reinterpret_cast<uintptr_t>(walk_.data[1]) % element == 0;
+    const bool is_ready =
+        stored_ == kernel_.input && reinterpret_cast<uintptr_t>(walk_.data[1]) % element == 0;
+    const bool in_place = is_ready && (along_ ? terms() : outputs()).strides[1] == element;
     // Half of a stage's buffer, so that it stays in the L1 cache.
     const int64_t staged = detail::kTileBytes / 2 / std::max(element, itemsize(kernel_.input));
     const int64_t most_outputs = std::min(
         outputs().extent, kStateBytes / std::max(kernel_.state_bytes, itemsize(kernel_.output)));
     const int64_t line_terms = std::max<int64_t>(terms().extent, 1);
-    if (along_) {
+    joins_rows_ = is_ready && along_ && !in_place && outputs().extent < 16 &&
+                  outputs().strides[1] == element &&
+                  terms().strides[1] == outputs().extent * element;
+    if (joins_rows_) {
+      tile_outputs_ = outputs().extent;
+      tile_terms_ = std::min(line_terms, kJoinedRows * kFewestTerms);
+    } else if (along_) {
       const int64_t elements = in_place ? kTaskElements : staged;
       tile_terms_ = std::min(line_terms, elements / (terms_inside || in_place ? 1 : most_outputs));
       tile_outputs_ = std::min(most_outputs, elements / tile_terms_);
@@ -132,6 +139,10 @@ class Reduction {
       walk_.locate(1, reduced_, tile / tiles_per_line_, offsets);
       Patch patch{walk_.data[1] + offsets[1], terms().strides[1], outputs().strides[1]};
       TileSize size{std::min(tile_terms_, terms().extent - first), group.size};
+      if (joins_rows_) {
+        fold_joined(patch, size, states);
+        continue;
+      }
       if (!along_) {
         std::swap(patch.step, patch.pitch);
         std::swap(size.width, size.height);
@@ -140,6 +151,22 @@ class Reduction {
       (along_ ? kernel_.fold_along : kernel_.fold_across)(
           reducer, states, {lines.data, lines.pitch, size.width, size.height});
     }
+  }
+
+  /// Takes `kJoinedRows` short rows as one line, with a state for each of its elements.
+  void fold_joined(Patch patch, TileSize size, std::byte* states) const {
+    const void* reducer = kernel_.reducer.get();
+    const int64_t lines = size.width / kJoinedRows;
+    const int64_t pitch = kJoinedRows * patch.step;
+    alignas(kAlignment) std::byte joined[kJoinedRows * 16 * detail::kMaxStateBytes];
+    kernel_.reset(reducer, joined, kJoinedRows * size.height);
+    if (lines > 0)
+      kernel_.fold_across(reducer, joined, {patch.data, pitch, kJoinedRows * size.height, lines});
+    if (const int64_t rest = size.width % kJoinedRows; rest > 0)
+      kernel_.fold_across(reducer, joined, {patch.data + lines * pitch, 0, rest * size.height, 1});
+    for (int64_t half = kJoinedRows / 2; half > 0; half /= 2)
+      kernel_.merge(reducer, joined, joined + half * piece_bytes(), half * size.height);
+    kernel_.merge(reducer, states, joined, size.height);
   }
 
   void merge_pieces(const Group& group, std::byte* states) const {
@@ -166,7 +193,8 @@ class Reduction {
   DType stored_;
   detail::ReduceKernel kernel_;
 
-  bool along_ = false;  ///< A tile's lines are terms of one output, and not one term of many.
+  bool along_ = false;       ///< A tile's lines are terms of one output, and not one term of many.
+  bool joins_rows_ = false;  ///< The outputs are the columns of a narrow matrix without gaps.
   int64_t tile_terms_ = 0;
   int64_t tile_outputs_ = 0;
   int64_t tiles_per_line_;

@@ -37,8 +37,9 @@ Argument argument_of(T value) {
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding(&value);  // It holds whatever was on the stack.
 #endif
-    argument.words.resize(sizeof(T) / sizeof(uintptr_t));
-    std::memcpy(argument.words.data(), static_cast<const void*>(&value), sizeof(T));
+    constexpr size_t kBytes = sizeof(T);
+    argument.words.resize(kBytes / sizeof(uintptr_t));
+    std::memcpy(argument.words.data(), static_cast<const void*>(&value), kBytes);
   }
   return argument;
 }

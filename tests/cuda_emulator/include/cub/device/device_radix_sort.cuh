@@ -35,8 +35,11 @@ struct DeviceRadixSort {
         if constexpr (!std::is_same_v<Value, NoValue>) values_out[i] = values_in[order[i].second];
       }
     };
+    using skerry::emulator::argument_of;
     return skerry::emulator::run_with_storage(storage, storage_bytes, items, stream,
-                                              {keys_in, keys_out, values_in, values_out}, sort);
+                                              {argument_of(keys_in), argument_of(keys_out),
+                                               argument_of(values_in), argument_of(values_out)},
+                                              sort);
   }
 
   template <class Key, class Count>
