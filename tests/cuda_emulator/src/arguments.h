@@ -10,7 +10,7 @@
 
 namespace skerry::emulator {
 
-// Dies of an address in pageable memory. Returns the device memory that the others lie in.
+// Dies of a plain pointer to pageable memory. Returns the device memory that the words lie in.
 std::vector<std::shared_ptr<Allocation>> check_arguments(const Runtime& runtime,
                                                          const std::vector<Argument>& arguments);
 

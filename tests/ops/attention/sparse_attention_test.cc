@@ -255,7 +255,7 @@ TEST_P(SparseAttentionTest, SumsALongRowOfTiles) {
 // A GPU cuts a strip of over 24 tiles into parts, in the matrix and in its transpose.
 TEST_P(SparseAttentionTest, SumsTheStripsOfGlobalTokensInParts) {
   const Tensor one = upload(context, {1}, {1, 1});
-  for (const Pattern::Extent size : {Pattern::Extent{4, 1600}, {1600, 4}}) {
+  for (const Pattern::Extent size : {Pattern::Extent{4, 1600}, {1600, 16}}) {
     const Graph strip = listed(Pattern::blocks(context, one, size));
     expect_matches(strip, {.key_width = 4, .value_width = 4});
     expect_matches(strip, {.heads = 2, .key_width = 8, .value_width = 8, .dtype = DType::kFloat16});

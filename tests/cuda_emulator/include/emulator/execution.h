@@ -30,14 +30,16 @@ struct Argument {
   bool is_pointer = false;
 };
 
+// Makes each word that is an address in pageable memory one that faults. It may be mere padding, so
+// only a kernel that uses it is wrong.
+void spoil_host_addresses(void* words, size_t bytes);
+
 template <class T>
-Argument argument_of(T value) {
+Argument argument_of(T& value) {
   Argument argument{{}, std::is_pointer_v<T>};
   if constexpr (std::is_trivially_copyable_v<T> && alignof(T) >= alignof(void*)) {
-#if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&value);  // It holds whatever was on the stack.
-#endif
     constexpr size_t kBytes = sizeof(T);
+    if constexpr (std::is_class_v<T> && !std::is_const_v<T>) spoil_host_addresses(&value, kBytes);
     argument.words.resize(kBytes / sizeof(uintptr_t));
     std::memcpy(argument.words.data(), static_cast<const void*>(&value), kBytes);
   }

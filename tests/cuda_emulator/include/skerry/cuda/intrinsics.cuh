@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "emulator/execution.h"
 #include "emulator/lane_math.h"
@@ -18,9 +19,10 @@ template <class... Params, class... Args>
 cudaError_t launch(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes,
                    cudaStream_t stream, Args&&... args) {
   return [&](Params... params) {
-    return emulator::enqueue_kernel(
-        reinterpret_cast<const void*>(kernel), {grid, block, shared_bytes}, stream,
-        {emulator::argument_of(params)...}, [kernel, params...] { kernel(params...); });
+    const std::vector<emulator::Argument> arguments{emulator::argument_of(params)...};
+    return emulator::enqueue_kernel(reinterpret_cast<const void*>(kernel),
+                                    {grid, block, shared_bytes}, stream, arguments,
+                                    [kernel, params...] { kernel(params...); });
   }(std::forward<Args>(args)...);
 }
 
