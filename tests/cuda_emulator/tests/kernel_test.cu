@@ -188,17 +188,17 @@ TEST(KernelDeathTest, FreedAndHostMemoryAreCaught) {
 }
 
 struct Target {
-  char flag;
+  bool flag;
   int* word;
 };
 
-__global__ void write_through(Target target) { *target.word = target.flag; }
+__global__ void write_through(Target target) { *target.word = target.flag ? 1 : 0; }
 
 TEST(KernelDeathTest, AHostPointerInsideAStructIsCaught) {
   int on_stack = 0;
   std::vector<int> on_heap(4);
   for (int* word : {&on_stack, &on_heap[2]}) {
-    EXPECT_DEATH(run(write_through, 1, 1, 0, Target{1, word}), "SEGV");
+    EXPECT_DEATH(run(write_through, 1, 1, 0, Target{true, word}), "SEGV");
   }
 }
 

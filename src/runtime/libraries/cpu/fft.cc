@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <new>
 #include <optional>
+#include <ranges>
 #include <vector>
 
 #include "base/check.h"
@@ -104,10 +105,10 @@ class CpuFft final : public PackedFft, public std::enable_shared_from_this<CpuFf
 
   void transform_leading_axes(FftDirection direction, Complex* spectrum, int64_t inner) const {
     int64_t outer = rows_;
-    for (auto axis = leading_.rbegin(); axis != leading_.rend(); ++axis) {
-      outer /= axis->size();
-      transform_axis(*axis, direction, outer, inner, spectrum, spectrum);
-      inner *= axis->size();
+    for (const LineFft& axis : std::views::reverse(leading_)) {
+      outer /= axis.size();
+      transform_axis(axis, direction, outer, inner, spectrum, spectrum);
+      inner *= axis.size();
     }
   }
 
