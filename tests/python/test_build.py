@@ -8,7 +8,10 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed"),
+]
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 
 PARTS = ("PYTHON", "TESTS", "EXAMPLES", "BENCHMARKS")

@@ -68,6 +68,7 @@ def test_the_flags_of_seconds_backbone_still_run_it(run_example, backbone, point
     assert (tmp_path / "a.bin").read_bytes() == (tmp_path / "b.bin").read_bytes() != b""
 
 
+@pytest.mark.slow
 def test_a_short_training_gives_a_model_that_the_demo_runs(demo, root, tmp_path):
     pytest.importorskip("tqdm")
     command = [sys.executable, root / "examples/train_demo.py", "mine.safetensors", "--steps=30"]

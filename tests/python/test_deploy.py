@@ -94,6 +94,7 @@ def test_bad_weights_are_named(model, backbone, tmp_path):
 
 
 @pytest.mark.parametrize("page", ["deploy.md", "layers.md"])
+@pytest.mark.slow
 def test_the_manual_prints_the_same_in_both_languages(page, root, build, tmp_path):
     def run(*command):
         return subprocess.run(

@@ -117,11 +117,13 @@ def ranks(tmp_path_factory):
 
 
 @pytest.mark.parametrize("exchange", ["hook", "no hook"])
+@pytest.mark.slow
 def test_two_ranks_match_one_process(ranks, exchange):
     assert_close(ranks[0][exchange], ranks[1][exchange], rtol=0, atol=0)
     assert_close(ranks[0][exchange], trained())
 
 
+@pytest.mark.slow
 def test_a_rank_with_only_padding(ranks):
     for results in ranks:
         grad, weight, moment = results["padding"]
@@ -129,10 +131,12 @@ def test_a_rank_with_only_padding(ranks):
         assert (weight != 1).any(1).tolist() == moment.any(1).tolist() == [0, 0, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_the_mean_of_large_halves_does_not_overflow(ranks):
     assert ranks[0]["halves"].to_dense().tolist() == [[60000]] * 2
 
 
+@pytest.mark.slow
 def test_the_example_learns_under_torchrun(root):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -26,6 +26,7 @@ def script_of(text):
 
 
 @pytest.mark.parametrize("page", PAGES)
+@pytest.mark.slow
 def test_the_python_in_a_page_runs(page, tmp_path):
     script = tmp_path / Path(page).name
     script.write_text(script_of((ROOT / page).read_text("utf-8")), "utf-8")

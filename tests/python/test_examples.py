@@ -108,6 +108,7 @@ def test_a_few_points_are_still_a_scan(count, backbone, points, tmp_path):
     assert len(read_scan(tmp_path / "few.bin")) == count
 
 
+@pytest.mark.slow
 def test_a_short_training_learns_the_ground_and_the_walls(root, points, tmp_path):
     pytest.importorskip("tqdm")
     points.tofile(tmp_path / "scan.bin")

@@ -262,6 +262,7 @@ def test_errors_name_their_cause(call, message):
         call(tensor(ME)[1])
 
 
+@pytest.mark.slow
 def test_runs_a_script_unedited(tmp_path):
     (tmp_path / "train.py").write_text(
         "import MinkowskiEngine as ME, MinkowskiEngine.MinkowskiFunctional as MEF\n"

@@ -227,3 +227,23 @@ def test_the_drop_in_sees_every_change_to_a_packed_weight():
         with torch.enable_grad():
             expected = layer(x).features
         assert torch.equal(layer(x).features, expected)
+
+
+def test_a_run_with_a_capacity_is_captured_by_pytorch(net, device):
+    features, coords, shape = sample(sparse_input())
+    if device == "cpu":
+        with pytest.raises(ValueError, match="must be a GPU"):
+            net.enqueue(features, coords, shape, capacity=100)
+        return
+    from skerry.torch._bridge import placed_like
+
+    on_gpu = sk.Network.from_bytes(net.to_bytes(), device)
+    features, coords = features.to(device), coords.to(device)
+    batches = int(coords[:, 0].max()) + 1
+    graph, still = torch.cuda.CUDAGraph(), torch.zeros_like(features)
+    with torch.cuda.graph(graph), placed_like(still):
+        queued = on_gpu.enqueue(still, coords, shape, batches, capacity=8 * len(coords))
+    still.copy_(features)
+    graph.replay()
+    expected = on_gpu(features, coords, shape)["output"]
+    assert torch.equal(torch.from_dlpack(queued.wait()["output"]), torch.from_dlpack(expected))

@@ -100,6 +100,7 @@ def test_it_compiles_to_one_graph_for_any_number_of_sites(backbone, detector):
     check(torch.compile(detector, backend="aot_eager", fullgraph=True), backbone, detector)
 
 
+@pytest.mark.slow
 def test_an_exported_program_runs_in_another_process(backbone, detector, tmp_path):
     sites = torch.export.Dim("sites")
     program = torch.export.export(detector, arguments(), dynamic_shapes=({0: sites}, {0: sites}))

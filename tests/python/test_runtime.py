@@ -44,6 +44,7 @@ def test_import_starts_no_thread_and_loads_no_torch():
 
 
 @pytest.mark.parametrize("order", ["skerry.torch, torch", "torch, skerry.torch"])
+@pytest.mark.slow
 def test_pytorch_and_skerry_share_one_pool_of_threads(order):
     code = f"""
 import {order}, os, skerry as sk

@@ -188,6 +188,7 @@ def test_tensors_cross_processes():
     assert torch.equal(spnn.Conv3d(2, 2, 2, 2, transposed=True)(y).C, tensor().C)
 
 
+@pytest.mark.slow
 def test_runs_a_script_unedited(tmp_path, monkeypatch):
     monkeypatch.delenv(VARIABLE)
     script = tmp_path / "train.py"

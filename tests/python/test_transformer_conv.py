@@ -184,10 +184,12 @@ def example(monkeypatch, capsys):
     return accuracy
 
 
+@pytest.mark.slow
 def test_the_example_learns_a_generated_graph(example):
     assert example("--epochs=50") > 80
 
 
+@pytest.mark.slow
 def test_the_example_learns_cora(example):
     path = Path(os.environ.get("SKERRY_DATA", "")) / "graphs/cora.mtx"
     if not path.exists():
@@ -204,6 +206,7 @@ def test_the_example_learns_cora(example):
         ("g_features.mtx", None, ""),
     ],
 )
+@pytest.mark.slow
 def test_the_example_names_a_bad_file(name, text, cause, example, tmp_path):
     matrix = "%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 2\n"
     files = {"g.mtx": matrix, "g_features.mtx": matrix, "g_labels.txt": "a\r\nb\r\n", name: text}
