@@ -235,13 +235,11 @@ def test_a_run_with_a_capacity_is_captured_by_pytorch(net, device):
         with pytest.raises(ValueError, match="must be a GPU"):
             net.enqueue(features, coords, shape, capacity=100)
         return
-    from skerry.torch._bridge import placed_like
-
     on_gpu = sk.Network.from_bytes(net.to_bytes(), device)
     features, coords = features.to(device), coords.to(device)
     batches = int(coords[:, 0].max()) + 1
     graph, still = torch.cuda.CUDAGraph(), torch.zeros_like(features)
-    with torch.cuda.graph(graph), placed_like(still):
+    with torch.cuda.graph(graph), sk.Stream.adopt(device, torch.cuda.current_stream().cuda_stream):
         queued = on_gpu.enqueue(still, coords, shape, batches, capacity=8 * len(coords))
     still.copy_(features)
     graph.replay()
