@@ -211,15 +211,27 @@ TEST_P(CudaConvTest, PadsOnlyTheListedRowsOfAnOddMatrix) {
   EXPECT_LT(device.pool().stats().peak_bytes_in_use - before, 100'000);
 }
 
+// Any other order would give the same results, more slowly.
+TEST_P(CudaConvTest, TilesTakeRowsInTheOrderOfTheOffsetsThatTheyUse) {
+  const Layer layer = distinct_scene(400, {20, 30}).submanifold({3, 3}, {1, 1});
+  std::vector<int> masks(layer.book.num_inputs());
+  for (const auto& [offset, in, out] : layer.expected.pairs) masks[out] |= 1 << offset;
+  const conv::TileView tiles = tiles_of(layer, Direction::kForward);
+  std::vector<int32_t> rows(masks.size());
+  copy(stream, BufferView(tiles.targets, tiles.target_count, device), rows);
+  EXPECT_TRUE(
+      std::is_sorted(rows.begin(), rows.end(), [&](int a, int b) { return masks[a] > masks[b]; }));
+}
+
 TEST_P(CudaConvTest, RefusesCountsThatWouldWrap) {
   EXPECT_ERROR(ValueError, "limit on a GPU", conv::new_counts(context, "op", kMaxRows));
   const auto scan = [&](int32_t each) {
-    Buffer<int32_t> counts = conv::new_counts(context, "op", 4);
-    fill32_async(stream, counts.subview(0, 4), each);
+    Buffer<int32_t> counts = conv::new_counts(context, "op", 1024);
+    fill32_async(stream, counts.subview(0, 1024), each);
     return conv::scan_counts(context, "op", counts, INT64_MAX);
   };
-  EXPECT_EQ(scan(1 << 28), 1 << 30);
-  EXPECT_ERROR(ValueError, "the layer has 4294967296 pairs", scan(1 << 30));
+  EXPECT_EQ(scan(1 << 20), 1 << 30);
+  EXPECT_ERROR(ValueError, "the layer has 4294967296 pairs", scan(1 << 22));
 }
 
 TEST_P(CudaConvTest, OpsThatTakeARulebookCanBeCaptured) {
