@@ -25,7 +25,7 @@ case $port in
     [[ -d $extras/usr ]] || unpack_arm_packages libhwy-dev libhwy1 libfmt-dev libfmt9 libgtest-dev \
       libgmock-dev libopenblas0-openmp libgfortran5
     libraries=$extras/usr/lib/aarch64-linux-gnu
-    export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu QEMU_CPU=${QEMU_CPU:-max}
+    export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu QEMU_CPU=${QEMU_CPU:-cortex-a72}
     export QEMU_SET_ENV=LD_LIBRARY_PATH=$libraries:$libraries/openblas-openmp
     # qemu-user can neither run the test program anew nor start a thread in a forked child, and
     # takes ten minutes over a real scan.

@@ -57,9 +57,12 @@ void fill_lines(Patch from, Patch to, TileSize size) {
     Word word;
     std::memcpy(&word, from.data + line * from.pitch, sizeof(Word));
     std::byte* target = to.data + line * to.pitch;
-    for (int64_t i = 0; i < size.width; ++i) {
-      std::memcpy(target + i * sizeof(Word), &word, sizeof(Word));
-    }
+    std::array<Word, 64 / sizeof(Word)> run;
+    run.fill(word);
+    int64_t i = 0;
+    for (; i + std::ssize(run) <= size.width; i += std::ssize(run))
+      std::memcpy(target + i * sizeof(Word), run.data(), sizeof(run));
+    for (; i < size.width; ++i) std::memcpy(target + i * sizeof(Word), &word, sizeof(Word));
   }
 }
 
