@@ -194,7 +194,7 @@ class SKERRY_API Network {
 
   /// The same on a GPU without any wait, so that a CUDA graph can capture it. `capacity` is the
   /// most sites that any step makes. Rows of the input whose batch index is -1 are padding, and
-  /// `batch_size` is by default 1. The grid must have an edge, and no step may be global.
+  /// `batch_size` is by default 1. docs/gpu.md has the limits.
   QueuedRun enqueue(const Context& context, const NetworkInput& input, int64_t capacity) const;
 
   /// Runs it once to warm up, and then `runs` times with a timer on each step. Gives the fastest.

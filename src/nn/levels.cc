@@ -28,20 +28,30 @@ Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords,
   }
   conv::Side& input = sides_[0];
   input.coords = packed(context, coords);
-  conv::Sites sites;
   if (capacity != nullptr) {
-    sites = sort_padded(context, input.coords, conv::Grid::checked(kOp, shape),
-                        batch_size.value_or(1), *capacity);
-  } else if (graph.has_edge()) {
-    sites = conv::sort_sites(kOp, context, input.coords, conv::Grid::checked(kOp, shape),
-                             last_batch, Duplicates::kAllow);
-  } else {
-    sites = conv::sort_on(context, conv::Lattice::of(kOp, conv::Box::around(context, input.coords)),
-                          input.coords);
+    pad_input(batch_size.value_or(1));
+    return;
   }
+  conv::Sites sites =
+      graph.has_edge()
+          ? conv::sort_sites(kOp, context, input.coords, conv::Grid::checked(kOp, shape),
+                             last_batch, Duplicates::kAllow)
+          : conv::sort_on(context, conv::Lattice::of(kOp, conv::Box::around(context, input.coords)),
+                          input.coords);
   order_ = conv::renumber(context, sites);
   if (order_.size() > 0) input.coords = conv::take_coords(context, input.coords, order_);
   batch_size_ = batch_size.value_or(sites.batches);
+  input.sites = std::make_shared<conv::Sites>(std::move(sites));
+}
+
+void Levels::pad_input(int64_t batches) {
+  batch_size_ = batches;
+  for (const conv::Side& side : sides_) boxes_.push_back(box_of(side.shape, batches));
+  conv::Side& input = sides_[0];
+  const conv::Lattice lattice = conv::Lattice::of(kOp, boxes_[0]);
+  conv::Sites sites = sort_padded(context_, input.coords, lattice, *capacity_);
+  order_ = std::exchange(sites.rows, {});
+  input.coords = conv::coords_on(context_, lattice, sites, input.coords.dtype());
   input.sites = std::make_shared<conv::Sites>(std::move(sites));
 }
 
@@ -59,6 +69,16 @@ void Levels::derive(int set, const SiteRule& rule) {
     }
   }
   conv::Side& side = sides_[set];
+  if (capacity_ != nullptr) {
+    conv::Box box = boxes_[sources[0]];
+    for (const int source : sources) box = box.joined(boxes_[source]);
+    const conv::Derived derived = conv::derive(context_, all, box, rule, capacity_->room(set));
+    if (!graph_.has_edge()) boxes_[set] = derived.box;
+    side.coords = derived.coords;
+    side.sites = std::make_shared<conv::Sites>(
+        conv::padded_on(context_, conv::Lattice::of(kOp, boxes_[set]), side.coords));
+    return;
+  }
   side.coords = derive_sites(context_, all, rule);
   if (!graph_.has_edge()) return;
   side.sites = std::make_shared<conv::Sites>(conv::sort_sites(kOp, context_, side.coords,
@@ -66,7 +86,15 @@ void Levels::derive(int set, const SiteRule& rule) {
                                                               batch_size_ - 1, Duplicates::kAllow));
 }
 
-Tensor Levels::batch_rows(int set, int batches) const {
+Tensor Levels::batch_rows(int set, int batches, int32_t for_padding) const {
+  if (capacity_ != nullptr) {
+    const conv::Lattice lattice = conv::Lattice::of(kOp, {1, {}, {batch_size_ - 1}});
+    const auto batches_of = [&](int which) {
+      return conv::padded_on(context_, lattice,
+                             packed(context_, sides_[which].coords.slice(1, {0, 1})));
+    };
+    return find_padded(context_, batches_of(batches), batches_of(set), for_padding);
+  }
   return skerry::find_sites(context_, sides_[batches].coords.slice(1, {0, 1}),
                             sides_[set].coords.slice(1, {0, 1}));
 }
@@ -96,9 +124,11 @@ void Levels::find_sites(int set) {
 std::shared_ptr<const conv::Plan> Levels::find_pairs(const Rule& rule) const {
   const conv::Side& in = sides_[rule.from];
   if (rule.window.kind == WindowKind::kListed) {
-    return conv::find_pairs(context_,
-                            conv::listed_layer(kOp, context_, in.coords, sides_[rule.to].coords,
-                                               rule.window.offsets, rule.window.stride));
+    const auto box = [&](int set) { return boxes_.empty() ? nullptr : &boxes_[set]; };
+    return conv::find_pairs(
+        context_,
+        conv::listed_layer(kOp, context_, in.coords, sides_[rule.to].coords, rule.window.offsets,
+                           rule.window.stride, box(rule.from), box(rule.to)));
   }
   return conv::find_pairs(context_, {geometry_of(kOp, rule.window, in.shape), false,
                                      rule.window.kernel, in, sides_[rule.to]});

@@ -29,19 +29,22 @@ class Levels {
   /// The caller's row for each of the input's, or null if they are the same.
   const int32_t* order() const { return order_.data(); }
 
-  /// int32: for each row of `set`, the row of its batch in the set `batches`. Waits.
-  Tensor batch_rows(int set, int batches) const;
+  /// int32: for each row of `set`, the row of its batch in the set `batches`. Padding gets
+  /// `for_padding`. Waits.
+  Tensor batch_rows(int set, int batches, int32_t for_padding) const;
 
   /// For a rule that is not an inverse.
   std::shared_ptr<const conv::Plan> find_pairs(const Rule& rule) const;
 
  private:
+  void pad_input(int64_t batches);
   void derive(int set, const SiteRule& rule);
 
   const Context& context_;
   const Graph& graph_;
   const Capacity* capacity_;
   std::vector<conv::Side> sides_;
+  std::vector<conv::Box> boxes_;  // Of each set, if they are padded.
   Buffer<int32_t> order_;
   int64_t batch_size_ = 0;
 };

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "ops/conv/sites.h"
+#include "ops/conv/lattice.h"
 
 namespace skerry::nn {
 
@@ -17,9 +17,16 @@ struct Capacity {
   Tensor status;
 };
 
+/// Where sites may lie. A shape of zeros has no edge, and gets as much room as keys allow.
+conv::Box box_of(const Dims& shape, int64_t batches);
+
 /// The keys of packed `coords` in order, with their rows. A batch index of -1 marks padding.
-conv::Sites sort_padded(const Context& context, const Tensor& coords, const conv::Grid& grid,
-                        int64_t batches, const Capacity& capacity);
+conv::Sites sort_padded(const Context& context, const Tensor& coords, const conv::Lattice& lattice,
+                        const Capacity& capacity);
+
+/// int32: the position of each of `wanted` among `sites`, or `absent`, as for padding.
+Tensor find_padded(const Context& context, const conv::Sites& sites, const conv::Sites& wanted,
+                   int32_t absent);
 
 /// Sets the padding of packed `features` to zero. If the run has failed, sets all of them to NaN,
 /// so that a graph's results cannot be used by mistake.

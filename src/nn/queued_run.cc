@@ -16,18 +16,17 @@ namespace {
 constexpr std::string_view kEnqueue = "Network.enqueue";
 
 void check_can_be_padded(const nn::Graph& graph, const NetworkInput& input) {
-  if (!graph.has_edge()) {
-    fail(kEnqueue, "the network's grid has no edge, so the bounds of its sites need a wait");
-  }
+  const int64_t batches = input.batch_size.value_or(1);
+  if (batches < 1) fail(kEnqueue, "batch_size must be at least 1, got {}", batches);
   const std::vector<Dims> shapes = graph.shapes(kEnqueue, input.shape.value_or(graph.shape));
   for (size_t set = 0; set < shapes.size(); ++set) {
-    if (graph.site_sets[set].rule)
-      fail(kEnqueue, "'{}' is a global step, which needs a wait", graph.site_names[set]);
+    const auto& rule = graph.site_sets[set].rule;
+    if (rule && (rule->lowest_is_relative || rule->highest_is_relative))
+      fail(kEnqueue, "'{}' is cut to the input's extent, which needs a wait",
+           graph.site_names[set]);
     if (input.coords.dtype() == DType::kInt32 && std::ranges::max(shapes[set]) - 1 > INT32_MAX)
       fail<TypeError>(kEnqueue, "coords must be int64 for shape {}, got int32", shapes[set]);
-    const int64_t most = conv::Grid::checked(kEnqueue, shapes[set]).last_batch() + 1;
-    if (const int64_t batches = input.batch_size.value_or(1); batches < 1 || batches > most)
-      fail(kEnqueue, "batch_size must be from 1 to {}, got {}", most, batches);
+    conv::Lattice::of(kEnqueue, nn::box_of(shapes[set], batches));
   }
 }
 
@@ -59,7 +58,7 @@ NetworkOutputs QueuedRun::wait(const Context& context) const {
   std::vector<int64_t> status(status_.size());
   copy(context.stream(), status_.view<const int64_t>(), status);
   if (status[0] >= 0)
-    fail<IndexError>(kOp, "coords[{}] lies outside the shape or the batch size", status[0]);
+    fail<IndexError>(kOp, "coords[{}] lies outside the grid or the batch size", status[0]);
   for (size_t set = 1; set < status.size(); ++set) {
     if (status[set] <= capacity_) continue;
     fail(kOp, "'{}' has {} sites, but the capacity is {}", graph.site_names[set], status[set],

@@ -8,6 +8,7 @@
 #include "nn/model.h"
 #include "nn/row_kernels.h"
 #include "ops/conv/kernels.h"
+#include "ops/conv/pool_runs.h"
 #include "skerry/dense/copy.h"
 #include "tensor/operands.h"
 
@@ -179,11 +180,12 @@ class Runner {
                          {inputs[0], instruction.factors, epilogue_of(instruction, inputs), out},
                          step.op == Op::kAvgPool);
     } else if (instruction.kind == Kind::kGlobalPool) {
-      const Tensor batches = levels_.batch_rows(graph_.steps[step.inputs[0]].sites, step.sites);
+      const Tensor batches = levels_.batch_rows(graph_.steps[step.inputs[0]].sites, step.sites, -1);
+      const auto pool = capacity_ != nullptr ? conv::pool_runs : pool_rows;
       copy_elements(scratch_.stream(),
-                    pool_rows(scratch_, inputs[0], batches, out.shape()[0], step.pooling), out);
+                    pool(scratch_, inputs[0], batches, out.shape()[0], step.pooling), out);
     } else if (instruction.kind == Kind::kBroadcast) {
-      const Tensor batches = levels_.batch_rows(step.sites, graph_.steps[step.inputs[0]].sites);
+      const Tensor batches = levels_.batch_rows(step.sites, graph_.steps[step.inputs[0]].sites, 0);
       RowsView x = RowsView::of(inputs[0]);
       x.rows = batches.data<int32_t>();
       map_rows(scratch_, job_of<Sum>({}, x, {}, out));

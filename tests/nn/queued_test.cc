@@ -77,14 +77,45 @@ TEST_P(QueuedRunTest, PassingTheCapacityIsAnErrorAndLeavesNoUsableResult) {
   }
 }
 
-TEST_P(QueuedRunTest, RefusesWhatWouldNeedAWait) {
+TEST_P(QueuedRunTest, RefusesWhatIsPastItsLimits) {
   const NetworkInput input{upload(context, {1}, {1, 1}), upload_sites(context, {{0, 2}}, 1)};
-  EXPECT_ERROR(ValueError, "no edge", edgeless_graph().build(context).enqueue(context, input, 4));
-  GraphWriter g(1, {8});
-  g.give(g.add("global_pool", {"input"}, {{"pooling", "max"}}), "rows");
-  EXPECT_ERROR(ValueError, "global step", g.build(context).enqueue(context, input, 4));
+  GraphWriter g = edgeless_graph();
+  EXPECT_ERROR(IndexError, "lies outside",
+               g.build(context)
+                   .enqueue(context, {input.features, upload_sites(context, {{0, 1 << 24}}, 1)}, 4)
+                   .wait(context));
   EXPECT_ERROR(ValueError, "capacity must be", g.build(context).enqueue(context, input, 0));
   EXPECT_ERROR(ValueError, "must be a GPU", g.build({}).enqueue({}, input, 4));
+}
+
+TEST_P(QueuedRunTest, TakesGlobalStepsAndAGridWithoutAnEdge) {
+  GraphWriter edged(1, {8});
+  const auto peaks = edged.add("global_pool", {"input"}, {{"pooling", "max"}});
+  edged.give(peaks);
+  edged.give(edged.add("broadcast", {peaks}, {{"onto", "input"}}));
+  for (const auto& [g, low] : {std::pair{edged, 0}, {edgeless_graph(), -2}}) {
+    const Network network = g.build(context);
+    const Tensor features = upload(context, {4, 1, 2, 8, NAN}, {5, 1});
+    const Tensor coords =
+        upload_sites(context, {{0, 3}, {0, low}, {0, low + 1}, {3, 5}, {-1, 7}}, 1);
+    std::optional<QueuedRun> queued;
+    const CudaGraph graph(stream,
+                          [&] { queued = network.enqueue(context, {features, coords, {}, 4}, 9); });
+    graph.launch();
+    const NetworkOutputs outputs = queued.value().wait(context);
+    const NetworkOutputs expected =
+        network(context, features.slice(0, {0, 4}), coords.slice(0, {0, 4}));
+    for (size_t i = 0; i < expected.size(); ++i) {
+      Values values = download(expected[i].features);
+      Dims sites = download_indices(expected[i].coords.value());
+      if (network.outputs()[i].on_input_sites) {
+        values.push_back(0);
+        sites.insert(sites.end(), {-1, 7});
+      }
+      EXPECT_EQ(download(outputs[i].features), values) << expected[i].name;
+      EXPECT_EQ(download_indices(outputs[i].coords.value()), sites);
+    }
+  }
 }
 
 TEST_P(QueuedRunTest, OneGraphServesScansOfDifferentSizes) {

@@ -70,31 +70,29 @@ PerColumn bound_of(std::string_view name, const Dims& given, int columns, const 
 
 }  // namespace
 
-Tensor derive_sites(const Context& caller, const Tensor& coords, const SiteRule& rule) {
-  const Context context = conv::building_context(caller);
-  const Tensor sites = conv::free_coords(kOp, context, "coords", coords);
-  const TensorOperation operation(context.stream(), kOp, {&sites}, {});
-  const auto columns = static_cast<int>(sites.shape()[1]);
+conv::Derived conv::derive(const Context& context, const Tensor& coords, const Box& box,
+                           const SiteRule& rule, const Room& room) {
+  const auto columns = static_cast<int>(coords.shape()[1]);
   const PerColumn scale = PerColumn::checked(kOp, "scale", rule.scale, columns, 0);
   const Cells cells{PerColumn::checked(kOp, "cell", rule.cell, columns, 1), rule.rounding,
                     rule.in_cells};
-  const Box scaled = Box::around(context, sites).scaled(scale);
-  Box box = scaled.spread(kOp, rule.offsets);
-  conv::Lattice::of(kOp, box);
+  const Box scaled = box.scaled(scale);
+  Box reached = scaled.spread(kOp, rule.offsets);
+  conv::Lattice::of(kOp, reached);
   for (int column = 0; column < columns; ++column) {
-    box.low[column] = cells.round(column, static_cast<int64_t>(box.low[column]));
-    box.high[column] = cells.round(column, static_cast<int64_t>(box.high[column]));
-    if (sites.dtype() == DType::kInt32 &&
-        (box.low[column] < INT32_MIN || box.high[column] > INT32_MAX)) {
+    reached.low[column] = cells.round(column, static_cast<int64_t>(reached.low[column]));
+    reached.high[column] = cells.round(column, static_cast<int64_t>(reached.high[column]));
+    if (coords.dtype() == DType::kInt32 &&
+        (reached.low[column] < INT32_MIN || reached.high[column] > INT32_MAX)) {
       fail<TypeError>(kOp, "coords must be int64 to hold results from {} to {}, got int32",
-                      static_cast<int64_t>(box.low[column]),
-                      static_cast<int64_t>(box.high[column]));
+                      static_cast<int64_t>(reached.low[column]),
+                      static_cast<int64_t>(reached.high[column]));
     }
   }
-  const conv::Lattice lattice = conv::Lattice::of(kOp, box);
+  const conv::Lattice lattice = conv::Lattice::of(kOp, reached);
   const int64_t count = std::max<int64_t>(std::ssize(rule.offsets), 1);
-  if (sites.shape()[0] * count >= kMaxRows) {
-    fail(kOp, "sites × offsets must be under {}, got {} × {}", kMaxRows, sites.shape()[0], count);
+  if (coords.shape()[0] * count >= kMaxRows) {
+    fail(kOp, "sites × offsets must be under {}, got {} × {}", kMaxRows, coords.shape()[0], count);
   }
   const PerColumn lowest = bound_of("lowest", rule.lowest, columns,
                                     rule.lowest_is_relative ? scaled.low : nullptr, INT64_MIN);
@@ -103,16 +101,24 @@ Tensor derive_sites(const Context& caller, const Tensor& coords, const SiteRule&
   std::vector<int64_t> steps(count * columns);
   for (size_t q = 0; q < rule.offsets.size(); ++q)
     std::ranges::copy(rule.offsets[q], steps.data() + q * columns + 1);
-  const Tensor offsets = Tensor::from_values(context, steps, {count, columns});
-  Buffer<uint64_t> keys(context, sites.shape()[0] * count);
-  visit_dtype<int32_t, int64_t>(sites.dtype(), [&]<class Index>() {
+  const Tensor offsets = room.count != nullptr
+                             ? upload_in_launches(context, steps)
+                             : Tensor::from_values(context, steps, {count, columns});
+  Buffer<uint64_t> keys(context, coords.shape()[0] * count);
+  visit_dtype<int32_t, int64_t>(coords.dtype(), [&]<class Index>() {
     for_range(context.stream(), {keys.size(), kOp, kIndexGrain},
               Derive<Index>{lattice, count, scale, cells, lowest, highest},
-              sites.view<const Index>(), offsets.view<const int64_t>(), keys.view());
+              coords.view<const Index>(), offsets.view<const int64_t>(), keys.view());
   });
-  return conv::coords_on(context, lattice,
-                         conv::distinct_sites(context, std::move(keys), lattice.grid(), 1),
-                         sites.dtype());
+  Sites sites = distinct_sites(context, std::move(keys), lattice.grid(), 1, room);
+  return {coords_on(context, lattice, sites, coords.dtype()), std::move(sites), reached};
+}
+
+Tensor derive_sites(const Context& caller, const Tensor& coords, const SiteRule& rule) {
+  const Context context = conv::building_context(caller);
+  const Tensor sites = conv::free_coords(kOp, context, "coords", coords);
+  const TensorOperation operation(context.stream(), kOp, {&sites}, {});
+  return conv::derive(context, sites, Box::around(context, sites), rule).coords;
 }
 
 }  // namespace skerry

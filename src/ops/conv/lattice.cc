@@ -59,12 +59,33 @@ struct WriteSite {
     uint64_t key = keys[row];
     for (int column = lattice.columns; column-- > 0; key /= lattice.size[column]) {
       coords[row * lattice.columns + column] =
-          static_cast<Index>(key % lattice.size[column] + lattice.low[column]);
+          keys[row] == kNone ? -1
+                             : static_cast<Index>(key % lattice.size[column] + lattice.low[column]);
     }
   }
 
   Lattice lattice;
 };
+
+struct WriteValues {
+  static constexpr int64_t kMost = 256;
+
+  SKERRY_HOST_DEVICE void operator()(int64_t i, int64_t* to) const { to[i] = values[i]; }
+
+  int64_t values[kMost];
+};
+
+Buffer<uint64_t> keys_on(const Context& context, const Lattice& lattice, const Tensor& coords,
+                         const PerColumn& scale) {
+  Buffer<uint64_t> keys(context, coords.shape()[0]);
+  visit_dtype<int32_t, int64_t>(coords.dtype(), [&]<class Index>() {
+    for_range(context.stream(), {keys.size(), "make keys", kIndexGrain},
+              MakeKey<Index>{lattice, scale}, coords.view<const Index>(), keys.view());
+  });
+  return keys;
+}
+
+PerColumn ones(int columns) { return PerColumn::checked("", "", {1}, columns, 1); }
 
 }  // namespace
 
@@ -172,16 +193,33 @@ Tensor free_coords(std::string_view op, const Context& context, std::string_view
 
 Sites sort_on(const Context& context, const Lattice& lattice, const Tensor& coords,
               const PerColumn& scale) {
-  Buffer<uint64_t> keys(context, coords.shape()[0]);
-  visit_dtype<int32_t, int64_t>(coords.dtype(), [&]<class Index>() {
-    for_range(context.stream(), {keys.size(), "make keys", kIndexGrain},
-              MakeKey<Index>{lattice, scale}, coords.view<const Index>(), keys.view());
-  });
-  return sort_keys(context, std::move(keys), lattice.volume);
+  return sort_keys(context, keys_on(context, lattice, coords, scale), lattice.volume);
 }
 
 Sites sort_on(const Context& context, const Lattice& lattice, const Tensor& coords) {
-  return sort_on(context, lattice, coords, PerColumn::checked("", "", {1}, lattice.columns, 1));
+  return sort_on(context, lattice, coords, ones(lattice.columns));
+}
+
+Sites padded_on(const Context& context, const Lattice& lattice, const Tensor& coords,
+                const PerColumn& scale) {
+  return {
+      keys_on(context, lattice, coords, scale), {}, static_cast<int64_t>(lattice.size[0]), true};
+}
+
+Sites padded_on(const Context& context, const Lattice& lattice, const Tensor& coords) {
+  return padded_on(context, lattice, coords, ones(lattice.columns));
+}
+
+Tensor upload_in_launches(const Context& context, const Dims& values) {
+  Tensor result = Tensor::empty(context, {std::ssize(values)}, DType::kInt64);
+  for (int64_t first = 0; first < result.size(); first += WriteValues::kMost) {
+    const int64_t count = std::min(WriteValues::kMost, result.size() - first);
+    WriteValues body{};
+    std::copy_n(values.begin() + first, count, body.values);
+    for_range(context.stream(), {count, "upload"}, body,
+              result.view<int64_t>().subview(first, count));
+  }
+  return result;
 }
 
 Tensor coords_on(const Context& context, const Lattice& lattice, const Sites& sites, DType dtype) {

@@ -7,6 +7,7 @@
 
 #include "ops/conv/sites.h"
 #include "ops/primitives.h"
+#include "skerry/conv/sites.h"
 
 namespace skerry::conv {
 
@@ -77,6 +78,25 @@ Tensor free_coords(std::string_view op, const Context& context, std::string_view
 Sites sort_on(const Context& context, const Lattice& lattice, const Tensor& coords,
               const PerColumn& scale);
 Sites sort_on(const Context& context, const Lattice& lattice, const Tensor& coords);
+
+/// The same without a wait, for `coords` that are in order and end in padding, which is all -1.
+Sites padded_on(const Context& context, const Lattice& lattice, const Tensor& coords,
+                const PerColumn& scale);
+Sites padded_on(const Context& context, const Lattice& lattice, const Tensor& coords);
+
+/// int64 [values]. They travel as kernels' arguments, which need no wait and which a graph keeps.
+Tensor upload_in_launches(const Context& context, const Dims& values);
+
+struct Derived {
+  Tensor coords;
+  Sites sites;
+  Box box;
+};
+
+/// The work of `derive_sites`, for packed `coords` that lie in `box`. Waits, unless there is
+/// `room`.
+Derived derive(const Context& context, const Tensor& coords, const Box& box, const SiteRule& rule,
+               const Room& room = {});
 
 /// The coordinates of the sites by position.
 Tensor coords_on(const Context& context, const Lattice& lattice, const Sites& sites, DType dtype);

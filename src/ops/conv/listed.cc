@@ -11,7 +11,9 @@
 namespace skerry::conv {
 
 Layer listed_layer(std::string_view op, const Context& context, const Tensor& fine,
-                   const Tensor& coarse, const std::vector<Dims>& offsets, const Dims& stride) {
+                   const Tensor& coarse, const std::vector<Dims>& offsets, const Dims& stride,
+                   const Box* fine_box, const Box* coarse_box) {
+  const bool is_padded = fine_box != nullptr && coarse_box != nullptr;
   const auto columns = static_cast<int>(fine.shape()[1]);
   if (columns < 2 || coarse.shape()[1] != columns) {
     fail(op,
@@ -21,8 +23,9 @@ Layer listed_layer(std::string_view op, const Context& context, const Tensor& fi
   if (offsets.empty()) fail(op, "offsets must not be empty");
   const PerColumn scale = PerColumn::checked(op, "stride", stride, columns, 1);
   const bool is_in_place = same_elements(fine, coarse) && std::ranges::max(stride) == 1;
-  const Box own = Box::around(context, fine);
-  const Box other = is_in_place ? own : Box::around(context, coarse).scaled(scale);
+  const Box own = is_padded ? *fine_box : Box::around(context, fine);
+  const Box other =
+      is_in_place ? own : (is_padded ? *coarse_box : Box::around(context, coarse)).scaled(scale);
   const Lattice lattice = Lattice::of(op, other.spread(op, offsets).joined(own));
 
   Dims shifts;
@@ -38,16 +41,25 @@ Layer listed_layer(std::string_view op, const Context& context, const Tensor& fi
                                            [](int64_t a, int64_t b) { return a == -b; });
   for (int64_t& shift : shifts) shift -= sorted.front();
   const auto count = static_cast<int>(shifts.size());
-  const auto listed = std::make_shared<Listed>(
-      Listed{offsets, stride, Tensor::from_values(context, shifts, {count})});
+  const auto listed =
+      std::make_shared<Listed>(Listed{offsets, stride,
+                                      is_padded ? upload_in_launches(context, shifts)
+                                                : Tensor::from_values(context, shifts, {count})});
 
-  const Side in{fine, {}, std::make_shared<Sites>(sort_on(context, lattice, fine))};
+  const Side in{fine,
+                {},
+                std::make_shared<Sites>(is_padded ? padded_on(context, lattice, fine)
+                                                  : sort_on(context, lattice, fine))};
   const Side out =
       is_in_place
           ? in
-          : Side{coarse, {}, std::make_shared<Sites>(sort_on(context, lattice, coarse, scale))};
+          : Side{coarse,
+                 {},
+                 std::make_shared<Sites>(is_padded ? padded_on(context, lattice, coarse, scale)
+                                                   : sort_on(context, lattice, coarse, scale))};
   // Half of such a window's pairs follow from the other half.
-  const bool is_submanifold = is_in_place && is_mirrored && !has_repeats(context, *in.sites);
+  const bool is_submanifold =
+      is_in_place && is_mirrored && !is_padded && !has_repeats(context, *in.sites);
   const Geometry geometry{.kind = is_submanifold ? Kind::kSubmanifold : Kind::kRegular,
                           .fine = lattice.grid(),
                           .coarse = lattice.grid(),

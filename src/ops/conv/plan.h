@@ -13,6 +13,8 @@
 
 namespace skerry::conv {
 
+struct Box;
+
 /// The input or the output of a layer.
 struct Side {
   Tensor coords;  ///< Read-only and packed.
@@ -75,9 +77,11 @@ Context building_context(const Context& context);
 /// `make_plan` on the context's platform.
 std::shared_ptr<const Plan> find_pairs(const Context& context, Layer layer);
 
-/// The layer of `Rulebook::between`, from packed coordinates, which it keeps. Waits.
+/// The layer of `Rulebook::between`, from packed coordinates, which it keeps. Waits, unless they
+/// are padded and come with the boxes that they lie in.
 Layer listed_layer(std::string_view op, const Context& context, const Tensor& fine,
-                   const Tensor& coarse, const std::vector<Dims>& offsets, const Dims& stride);
+                   const Tensor& coarse, const std::vector<Dims>& offsets, const Dims& stride,
+                   const Box* fine_box = nullptr, const Box* coarse_box = nullptr);
 
 /// The output side of a regular or transposed layer. Waits, unless `in` is padded, which needs
 /// `room`.

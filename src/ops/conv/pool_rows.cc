@@ -7,6 +7,7 @@
 #include "base/real.h"
 #include "base/visit_dtype.h"
 #include "ops/conv/kernels.h"
+#include "ops/conv/pool_runs.h"
 #include "ops/conv/strip.h"
 #include "ops/primitives.h"
 #include "skerry/conv/sparse_pool.h"
@@ -184,6 +185,16 @@ struct Unpool {
 };
 
 }  // namespace
+
+Tensor conv::pool_runs(const Context& context, const Tensor& features, const Tensor& groups,
+                       int64_t count, Pooling pooling) {
+  constexpr std::string_view kOp = "pool_rows";
+  Sites sorted{{context, groups.size()}, {}, 1};
+  auto unread = new_verdict<uint64_t>(context);
+  for_range(context.stream(), {groups.size(), kOp}, MakeKey<int32_t>{count},
+            groups.view<const int32_t>(), sorted.keys.view(), unread.view());
+  return pool_sorted(kOp, context, features, sorted, count, pooling, nullptr);
+}
 
 Tensor pool_rows(const Context& caller, const Tensor& features, const Tensor& groups, int64_t count,
                  Pooling pooling) {

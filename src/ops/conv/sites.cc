@@ -226,7 +226,7 @@ bool has_repeats(const Context& context, const Sites& sites) {
 
 Buffer<int32_t> renumber(const Context& context, Sites& sites) {
   Buffer<int32_t> old = std::exchange(sites.rows, {});
-  if (old.size() > 0 && !sites.is_padded && first_repeat(context, sites) != kNone) {
+  if (old.size() > 0 && first_repeat(context, sites) != kNone) {
     sites.rows = Buffer<int32_t>(context, old.size());
     for_range(context.stream(), {old.size(), "renumber"}, Number{}, sites.rows.view());
   }
