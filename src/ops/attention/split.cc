@@ -53,7 +53,8 @@ Cuts cut(const std::vector<int64_t>& starts, int64_t members, int64_t groups, in
     }
     cuts.most = std::max(cuts.most, std::ssize(cuts.pieces) - earlier);
   }
-  return cuts.pieces.empty() ? Cuts() : cuts;
+  if (cuts.pieces.empty()) return {};
+  return cuts;
 }
 
 void cut_long_lines(Side& side, int64_t members, const SplitRule& rule) {

@@ -110,8 +110,8 @@ conv::Derived conv::derive(const Context& context, const Tensor& coords, const B
               Derive<Index>{lattice, count, scale, cells, lowest, highest},
               coords.view<const Index>(), offsets.view<const int64_t>(), keys.view());
   });
-  Sites sites = distinct_sites(context, std::move(keys), lattice.grid(), 1, room);
-  return {coords_on(context, lattice, sites, coords.dtype()), std::move(sites), reached};
+  const Sites sites = distinct_sites(context, std::move(keys), lattice.grid(), 1, room);
+  return {coords_on(context, lattice, sites, coords.dtype()), reached};
 }
 
 Tensor derive_sites(const Context& caller, const Tensor& coords, const SiteRule& rule) {

@@ -89,7 +89,6 @@ Tensor upload_in_launches(const Context& context, const Dims& values);
 
 struct Derived {
   Tensor coords;
-  Sites sites;
   Box box;
 };
 
