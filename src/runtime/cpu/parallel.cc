@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <charconv>
+#include <chrono>
 #include <exception>
 #include <thread>
 #include <vector>
@@ -46,9 +47,21 @@ void run_team(int workers, FunctionRef<void(int)> work) {
 
 /// A worker's own run of pieces, on a cache line of its own.
 struct alignas(64) Share {
+  bool has_pieces() const { return next.load(std::memory_order_relaxed) < end; }
+
   std::atomic<int64_t> next;
   int64_t end;
 };
+
+/// Gives the owner of `share` a moment to start its last piece. A short piece would take longer to
+/// move to a helper's cache, and back for the next loop, than to wait for.
+void let_owner_finish(const Share& share) {
+  using Clock = std::chrono::steady_clock;
+  if (!share.has_pieces()) return;
+  const Clock::time_point deadline = Clock::now() + std::chrono::microseconds(10);
+  while (share.has_pieces() && Clock::now() < deadline) {
+  }
+}
 
 }  // namespace
 
@@ -102,7 +115,8 @@ void parallel_for(int64_t n, int64_t grain, int workers,
     try {
       for (int turn = 0; turn < team; ++turn) {
         Share& share = shares[(worker + turn) % team];
-        while (share.next.load(std::memory_order_relaxed) < share.end && !failed) {
+        if (turn == 1) let_owner_finish(share);
+        while (share.has_pieces() && !failed) {
           const int64_t piece = share.next.fetch_add(1, std::memory_order_relaxed);
           if (piece < share.end) run_piece(piece, worker);
         }
