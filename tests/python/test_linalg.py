@@ -190,6 +190,36 @@ def test_lu_agrees_with_pytorch(dtype, rng, device):
             assert_matches(a @ x, sides.expand(x.shape), scale=vector_norm(x).item())
 
 
+@pytest.fixture
+def four_threads():
+    usual = sk.get_num_threads()
+    sk.set_num_threads(4)
+    yield
+    sk.set_num_threads(usual)
+
+
+@pytest.mark.usefixtures("four_threads")
+@pytest.mark.parametrize("dtype", INEXACT[2:])
+@pytest.mark.parametrize("shape", [(192, 192), (2, 250, 250), (333, 200), (200, 333), (192, 200)])
+def test_threads_share_a_large_lu(dtype, shape):
+    a = torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
+    a[..., 100] = a[..., 150] = 0
+    lu, pivots, info = lu_factor_ex(a)
+    assert (as_torch(info) == 101).all()
+    p, lower, upper = map(as_torch, lu_unpack(lu, pivots))
+    assert lower.abs().max() <= (1.5 if dtype.is_complex else 1)
+    assert (p @ lower @ upper - a).norm() < 50 * torch.finfo(dtype).eps * a.norm()
+
+
+@pytest.mark.parametrize("side", [2, 3, 4, 5])
+def test_the_first_of_equal_pivots_is_taken(side, rng):
+    a = torch.from_numpy(rng.choice([-2.0, -1, 1, 2], (500, side, side)))
+    lu, pivots, _ = lu_factor_ex(a)
+    assert torch.equal(as_torch(pivots)[:, 0].long(), a[:, :, 0].abs().argmax(1) + 1)
+    p, lower, upper = lu_unpack(lu, pivots)
+    assert_matches(p @ lower @ upper, a, scale=8)
+
+
 @pytest.mark.parametrize("name", ["west0479.mtx", "young1c.mtx"])
 def test_real_matrices_leave_small_residuals(name, device):
     path = Path(os.environ.get("SKERRY_DATA", "")) / "graphs" / name

@@ -3,8 +3,10 @@
 #include <cstddef>
 #include <optional>
 
-#include "base/visit_dtype.h"
+#include "ops/linalg/batch.h"
 #include "ops/linalg/cpu/own_lu.h"
+#include "ops/linalg/cpu/routines.h"
+#include "ops/linalg/cpu/shared_lu.h"
 #include "ops/linalg/lapack.h"
 #include "runtime/libraries/cpu/openblas.h"
 #include "skerry/runtime/operation.h"
@@ -13,29 +15,11 @@
 namespace skerry::dense {
 namespace {
 
-// LAPACK's interface is Fortran's, so the build needs no header. A string's length comes last.
-using Getrf = void(const int* rows, const int* columns, void* a, const int* a_stride,
-                   int32_t* pivots, int32_t* info);
-using Getrs = void(const char* transpose, const int* rows, const int* columns, const void* lu,
-                   const int* lu_stride, const int32_t* pivots, void* b, const int* b_stride,
-                   int32_t* info, size_t transpose_length);
-
-template <class Routine>
-Routine* find_routine(std::string_view op, DType dtype, std::string_view name) {
-  const char letter = "sdcz"[static_cast<int>(dtype) - static_cast<int>(DType::kFloat32)];
-  return detail::openblas(op).function<Routine>(fmt::format("{}{}_", letter, name).c_str());
-}
-
 /// Up to this size, OpenBLAS takes longer to start than the plain loops take in all.
 constexpr int kSmall = 16;
 
 bool needs_openblas(int rows, int columns) {
   return std::max(rows, columns) > kSmall && detail::has_openblas();
-}
-
-template <class Visitor>
-void visit_type(DType dtype, Visitor visitor) {
-  visit_dtype<float, double, std::complex<float>, std::complex<double>>(dtype, visitor);
 }
 
 /// Queues `body(item)` for each item, which costs about `work` multiply-adds.
@@ -56,11 +40,12 @@ void for_each_matrix(const Context& context, int64_t count, double work, bool us
 
 void run_lapack(OnCpu /*on*/, const Context& context, const Factorisation& job) {
   const bool is_large = needs_openblas(job.rows, job.columns);
+  if (is_large && is_worth_sharing(job)) return factor_on_all_threads(context, job);
   Getrf* getrf = is_large ? find_routine<Getrf>(job.op, job.dtype, "getrf") : nullptr;
   const int64_t steps = std::min(job.rows, job.columns);
   const int64_t elements = int64_t{job.rows} * job.columns;
   const double work = static_cast<double>(elements) * steps;
-  visit_type(job.dtype, [&]<class T>() {
+  visit_blas_type(job.dtype, [&]<class T>() {
     for_each_matrix(context, job.count, work, is_large, [=](int64_t item) {
       T* matrix = static_cast<T*>(job.matrices) + item * elements;
       int32_t* pivots = job.pivots + item * steps;
@@ -75,7 +60,7 @@ void run_lapack(OnCpu /*on*/, const Context& context, const Substitution& job) {
   const bool is_large = needs_openblas(job.rows, job.columns);
   Getrs* getrs = is_large ? find_routine<Getrs>(job.op, job.dtype, "getrs") : nullptr;
   const double work = static_cast<double>(job.rows) * job.rows * job.columns;
-  visit_type(job.dtype, [&]<class T>() {
+  visit_blas_type(job.dtype, [&]<class T>() {
     for_each_matrix(context, std::ssize(job.factors), work, is_large, [=](int64_t item) {
       const int64_t first_column = job.factors[item] * job.rows;
       const T* lu = static_cast<const T*>(job.lu) + first_column * job.rows;

@@ -6,7 +6,10 @@
 #include <cmath>
 #include <complex>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
+
+#include "ops/iterator/elements.h"
 
 namespace skerry::dense {
 
@@ -15,14 +18,20 @@ void subtract_multiple(const T* __restrict from, T factor, int64_t count, T* __r
   for (int64_t i = 0; i < count; ++i) to[i] -= from[i] * factor;
 }
 
-/// Returns the number of the first pivot that is zero, or else 0.
-template <class T>
-int32_t factor_in_place(T* a, int64_t rows, int64_t columns, int32_t* pivots) {
+/// Returns the number of the first pivot that is zero, or else 0. `Extent` may be `Fixed`.
+template <class T, class Extent>
+int32_t factor_by_columns(T* a, Extent rows, Extent columns, int32_t* pivots) {
   const auto size = [](T x) { return std::abs(std::real(x)) + std::abs(std::imag(x)); };
   int32_t info = 0;
-  for (int64_t k = 0; k < std::min(rows, columns); ++k) {
+  for (int64_t k = 0; k < std::min<int64_t>(rows, columns); ++k) {
     T* column = a + k * rows;
-    const int64_t best = std::ranges::max_element(column + k, column + rows, {}, size) - column;
+    // Without branches, since the processor could only guess them.
+    int64_t best = k;
+    auto largest = size(column[k]);
+    for (int64_t i = k + 1; i < rows; ++i) {
+      best += (i - best) * static_cast<int64_t>(size(column[i]) > largest);
+      largest = std::max(largest, size(column[i]));
+    }
     pivots[k] = static_cast<int32_t>(best + 1);
     const T pivot = column[best];
     if (pivot == T{0}) {
@@ -36,6 +45,18 @@ int32_t factor_in_place(T* a, int64_t rows, int64_t columns, int32_t* pivots) {
     }
   }
   return info;
+}
+
+/// The smallest square matrices get loops of their own, which the compiler unrolls.
+template <class T, int64_t kSide = 4>
+int32_t factor_in_place(T* a, int64_t rows, int64_t columns, int32_t* pivots) {
+  if constexpr (std::is_floating_point_v<T> && kSide > 1) {
+    if (rows != kSide || columns != kSide)
+      return factor_in_place<T, kSide - 1>(a, rows, columns, pivots);
+    return factor_by_columns(a, Fixed<kSide>(), Fixed<kSide>(), pivots);
+  } else {
+    return factor_by_columns(a, rows, columns, pivots);
+  }
 }
 
 /// For one right-hand side.
