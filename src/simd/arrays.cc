@@ -48,6 +48,11 @@ void log_array(const T* from, T* to, int64_t count) {
   transform(from, to, count, [](auto x) HWY_ATTR { return log(x); });
 }
 
+template <class T>
+void sqrt_array(const T* from, T* to, int64_t count) {
+  transform(from, to, count, [](auto x) HWY_ATTR { return sqrt(x); });
+}
+
 }  // namespace skerry::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -72,6 +77,10 @@ void exp_each(const T* from, T* to, int64_t count) {
 template <class T>
 void log_each(const T* from, T* to, int64_t count) {
   SKERRY_SIMD_DISPATCH(log_array<T>)(from, to, count);
+}
+
+void sqrt_each(const double* from, double* to, int64_t count) {
+  SKERRY_SIMD_DISPATCH(sqrt_array<double>)(from, to, count);
 }
 
 template void exp_each(const float*, float*, int64_t);

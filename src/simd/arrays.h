@@ -18,4 +18,7 @@ void exp_each(const T* from, T* to, int64_t count);
 template <class T>
 void log_each(const T* from, T* to, int64_t count);
 
+/// Correctly rounded.
+void sqrt_each(const double* from, double* to, int64_t count);
+
 }  // namespace skerry::simd

@@ -22,7 +22,7 @@ void copy_on_cpu(const Walk& walk, int64_t element) {
       const detail::WalkTile tile = tiles[i];
       Patch from = tile.patches[1];
       // Lines that are a power of two apart evict each other, so both sides go by whole lines.
-      if (walk.crossed) {
+      if (tiles.is_crossed()) {
         const Patch staged{buffer, element, tile.size.width * element};
         move_patch(element, from, staged, tile.size);
         from = staged;

@@ -17,6 +17,9 @@ constexpr int64_t kStraightTileBytes = 8192;
 /// The lines of a crossed tile. Each operand is then read in runs of several cache lines.
 constexpr int64_t kCrossedLines = 64;
 
+/// A tile of so few elements would take longer to set up than to do.
+constexpr int64_t kSmallBlock = 49;
+
 template <class Word>
 void move_each(Patch from, Patch to, TileSize size) {
   for (int64_t line = 0; line < size.height; ++line) {
@@ -103,11 +106,37 @@ void transpose(Patch from, Patch to, TileSize size) {
   }
 }
 
+/// `transpose` for a source that is one run of short columns, as points' coordinates are. Returns
+/// whether it is.
+template <class Word, int64_t kHeight = 4>
+bool deal_lines(Patch from, Patch to, TileSize size) {
+  constexpr int64_t kBytes = sizeof(Word);
+  constexpr int64_t kRun = 64 / kBytes;
+  if (size.height != kHeight || from.step != kHeight * kBytes) {
+    if constexpr (kHeight > 2) return deal_lines<Word, kHeight - 1>(from, to, size);
+    return false;
+  }
+  int64_t done = 0;
+  for (; done + kRun <= size.width; done += kRun) {
+    Word columns[kRun][kHeight];
+    prefetch(from.data + done * from.step, kPrefetchBytes, sizeof(columns));
+    std::memcpy(columns, from.data + done * from.step, sizeof(columns));
+    for (int64_t line = 0; line < kHeight; ++line) {
+      Word run[kRun];
+      for (int64_t i = 0; i < kRun; ++i) run[i] = columns[i][line];
+      std::memcpy(shifted(to, done, line).data, run, sizeof(run));
+    }
+  }
+  move_each<Word>(shifted(from, done, 0), shifted(to, done, 0), {size.width - done, kHeight});
+  return true;
+}
+
 template <class Word>
 void move_words(Patch from, Patch to, TileSize size) {
   constexpr int64_t kBytes = sizeof(Word);
-  constexpr int64_t kShortLine = 4;
-  if (size.width < kShortLine && size.height > size.width) {
+  const bool has_runs = from.step == kBytes || from.step == 0 || from.pitch == kBytes;
+  const int64_t short_line = has_runs ? 4 : 8;
+  if (size.width < short_line && size.height > size.width) {
     move_each<Word>(transposed(from), transposed(to), {size.height, size.width});
   } else if (to.step == kBytes && from.step == kBytes) {
     for (int64_t line = 0; line < size.height; ++line) {
@@ -118,7 +147,7 @@ void move_words(Patch from, Patch to, TileSize size) {
   } else if (to.step == kBytes && from.step == 0) {
     fill_lines<Word>(from, to, size);
   } else if (to.step == kBytes && from.pitch == kBytes) {
-    transpose<Word>(from, to, size);
+    if (!deal_lines<Word>(from, to, size)) transpose<Word>(from, to, size);
   } else if (to.step == kBytes && from.step == 2 * kBytes) {
     gather_lines<Word, 2>(from, to, size);
   } else if (to.step == kBytes) {
@@ -139,26 +168,31 @@ void move_patch(int64_t element_bytes, Patch from, Patch to, TileSize size) {
 }
 
 WalkTiles::WalkTiles(const Walk& walk, int64_t element_bytes) : walk_(walk) {
-  const int64_t bytes = walk.crossed ? kTileBytes : kStraightTileBytes;
+  const bool has_small_blocks = walk.count(0, 2) <= kSmallBlock;
+  if (walk.rank > 2 && has_small_blocks && walk.axes[2].extent > walk.axes[1].extent) outer_ = 2;
+  const int64_t bytes = is_crossed() ? kTileBytes : kStraightTileBytes;
   const int64_t elements = element_bytes > 0 ? bytes / element_bytes : Range::kDefaultGrain;
-  const int64_t lines = walk.crossed ? std::min(walk.axes[1].extent, kCrossedLines) : 1;
+  const int64_t outer_extent = walk.axes[outer_].extent;
+  const int64_t lines = is_crossed() ? std::min(outer_extent, kCrossedLines) : 1;
   size_.width = std::min(walk.axes[0].extent, elements / lines);
-  size_.height = std::min(walk.axes[1].extent, elements / size_.width);
-  across_ = ceil_div(walk.axes[0].extent, size_.width);
-  down_ = ceil_div(walk.axes[1].extent, size_.height);
+  size_.height = std::min(outer_extent, elements / size_.width);
+  across_ = ceil_div(walk.axes[0].extent, size_.width) * walk.count(1, outer_);
+  down_ = ceil_div(outer_extent, size_.height);
 }
 
 int64_t WalkTiles::grain() const {
-  return ceil_div(Range::kDefaultGrain, size_.width * size_.height);
+  // Tiles whose lines alternate in memory go to one thread.
+  return round_up(ceil_div(Range::kDefaultGrain, size_.width * size_.height),
+                  walk_.count(1, outer_));
 }
 
 WalkTile WalkTiles::operator[](int64_t index) const {
   const WalkAxis& inner = walk_.axes[0];
-  const WalkAxis& outer = walk_.axes[1];
-  const int64_t column = index % across_ * size_.width;
-  const int64_t line = index / across_ % down_ * size_.height;
+  const WalkAxis& outer = walk_.axes[outer_];
   int64_t offsets[kMaxOperands] = {};
-  walk_.locate(2, walk_.rank, index / across_ / down_, offsets);
+  const int64_t column = walk_.locate(1, outer_, index % across_, offsets) * size_.width;
+  const int64_t line = index / across_ % down_ * size_.height;
+  walk_.locate(outer_ + 1, walk_.rank, index / across_ / down_, offsets);
   WalkTile tile;
   tile.size = {std::min(size_.width, inner.extent - column),
                std::min(size_.height, outer.extent - line)};

@@ -1,4 +1,5 @@
-// The CPU takes a walk in tiles: rectangles of its first two axes that fit in the cache.
+// The CPU takes a walk in tiles: rectangles of two axes that fit in the cache. They are the first
+// two, or for a batch of very small matrices the first and the third.
 #pragma once
 
 #include <cstddef>
@@ -50,7 +51,10 @@ class WalkTiles {
   /// `element_bytes` is that of the widest type that is held in a buffer, or 0 if none is.
   WalkTiles(const Walk& walk, int64_t element_bytes);
 
-  int64_t count() const { return across_ * down_ * walk_.count(2, walk_.rank); }
+  int64_t count() const { return across_ * down_ * walk_.count(outer_ + 1, walk_.rank); }
+
+  /// Whether some operand lies across the lines of a tile.
+  bool is_crossed() const { return walk_.crossed && outer_ == 1; }
 
   /// How many tiles pay for waking a thread.
   int64_t grain() const;
@@ -59,6 +63,7 @@ class WalkTiles {
 
  private:
   const Walk& walk_;
+  int outer_ = 1;  ///< The axis from one line of a tile to the next.
   TileSize size_;
   int64_t across_;
   int64_t down_;

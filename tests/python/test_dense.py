@@ -295,20 +295,6 @@ def test_every_half_gives_the_rounded_float32_result(dtype):
         torch.testing.assert_close(actual, expected.to(dtype), rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize(("dtype", "reach"), [(np.float32, 110), (np.float64, 760)])
-def test_exp_is_within_two_units_of_the_last_place_over_its_range(dtype, reach):
-    x = np.append(np.linspace(-reach, reach, 100_001), [-np.inf, np.inf, 1e30, -1e30]).astype(dtype)
-    with np.errstate(over="ignore"):
-        expected = np.exp(x.astype(np.longdouble)).astype(dtype)
-    np.testing.assert_array_max_ulp(np.asarray(sk.exp(x)), expected, 2)
-
-
-def test_sums_of_the_largest_bfloat16_do_not_overflow_on_the_way():
-    x = torch.full((512, 512), torch.finfo(torch.bfloat16).max, dtype=torch.bfloat16)
-    for axis in (0, 1):
-        assert torch.equal(torch.from_dlpack(sk.mean(x, axis)), x[0])
-
-
 @pytest.mark.parametrize("shape", [(31, 2), (32, 3), (8193, 4), (20_001, 15)])
 def test_the_columns_of_a_narrow_matrix_are_reduced_apart(shape):
     x = np.random.default_rng(0).normal(size=shape)

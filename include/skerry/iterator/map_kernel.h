@@ -31,12 +31,19 @@ struct MapJob {
 struct MapKernel {
   /// Takes `count` aligned elements without gaps from each operand. The output may be an input.
   using Loop = void(const void* function, std::byte* const* operands, int64_t count);
+  /// The same for inputs whose elements are `steps` bytes apart.
+  using DirectLoop = void(std::byte* const* operands, const int64_t* steps, int64_t count);
   using Launch = void(const void* function, const Stream&, std::string_view name, const MapJob&);
 
   std::array<DType, kMaxOperands> dtypes;  ///< To and from which the operands are converted.
   std::shared_ptr<const void> function = {};
   Loop* loop = nullptr;
   Launch* launch = nullptr;
+
+  // Without these, such inputs are first copied into the cache for `loop`.
+  DirectLoop* uniform_loop =
+      nullptr;  ///< For a first input without gaps, and a second with step 0.
+  DirectLoop* strided_loop = nullptr;  ///< For any steps.
 };
 
 template <class Function, class Out, class... In>

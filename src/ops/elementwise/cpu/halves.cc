@@ -18,7 +18,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 namespace lanes = simd::HWY_NAMESPACE;
 
 using Floats = lanes::SumVector<float>;
-using Loop = detail::MapKernel::Loop;
+using detail::MapKernel;
+using Loop = MapKernel::Loop;
 
 template <BinaryOp kOp>
 HWY_INLINE Floats compute(Floats a, Floats b) {
@@ -35,14 +36,26 @@ HWY_INLINE Floats compute(Floats x) {
   return kOp == UnaryOp::kExp ? lanes::exp(x) : lanes::log(x);
 }
 
+/// An input is a pointer, or one float for all elements.
+HWY_INLINE Floats load(float number, int64_t /*first*/, int64_t /*count*/) {
+  return hn::Set(hn::DFromV<Floats>(), number);
+}
+
+template <class T>
+HWY_INLINE Floats load(const T* array, int64_t first, int64_t count) {
+  detail::prefetch(array + first, detail::kPrefetchBytes, 1);
+  return lanes::load_wide(array + first, count);
+}
+
 template <auto kOp, class Half, class... In>
-HWY_INLINE void map_halves(int64_t count, Half* out, const In*... in) {
+HWY_INLINE void map_halves(int64_t count, Half* out, In... in) {
   constexpr int64_t kLanes = lanes::kLanes<float>;
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes)
-    lanes::store_narrow(compute<kOp>(lanes::load_wide(in + i)...), out + i);
-  if (i < count)
-    lanes::store_narrow(compute<kOp>(lanes::load_wide(in + i, count - i)...), out + i, count - i);
+  for (; i + kLanes <= count; i += kLanes) {
+    detail::prefetch(out + i, detail::kPrefetchBytes, 1);
+    lanes::store_narrow(compute<kOp>(load(in, i, kLanes)...), out + i);
+  }
+  if (i < count) lanes::store_narrow(compute<kOp>(load(in, i, count - i)...), out + i, count - i);
 }
 
 template <auto kOp, class Half, class... Second>
@@ -52,19 +65,35 @@ void half_loop(const void* /*function*/, std::byte* const* operands, int64_t cou
                   reinterpret_cast<const Second*>(operands[2])...);
 }
 
+template <BinaryOp kOp, class Half>
+HWY_NOINLINE void map_with_number(std::byte* const* operands, float number, int64_t count) {
+  map_halves<kOp>(count, reinterpret_cast<Half*>(operands[0]),
+                  reinterpret_cast<const Half*>(operands[1]), number);
+}
+
+template <BinaryOp kOp, class Half, class Second>
+void uniform_loop(std::byte* const* operands, const int64_t* /*steps*/, int64_t count) {
+  map_with_number<kOp, Half>(operands, *reinterpret_cast<const Second*>(operands[2]), count);
+}
+
+template <class Half, class Second, BinaryOp... kOps>
+MapKernel kernel_among(BinaryOp op) {
+  constexpr Loop* kLoops[] = {half_loop<kOps, Half, Second>...};
+  constexpr MapKernel::DirectLoop* kUniformLoops[] = {uniform_loop<kOps, Half, Second>...};
+  return {.dtypes = {kElementType<Half>, kElementType<Half>, kElementType<Second>},
+          .loop = kLoops[static_cast<int>(op)],
+          .uniform_loop = kUniformLoops[static_cast<int>(op)]};
+}
+
 template <class Half, class Second>
-Loop* binary_loop(BinaryOp op) {
+MapKernel binary_kernel(BinaryOp op) {
   using enum BinaryOp;
-  constexpr Loop* kLoops[] = {
-      half_loop<kAdd, Half, Second>,      half_loop<kSubtract, Half, Second>,
-      half_loop<kMultiply, Half, Second>, half_loop<kDivide, Half, Second>,
-      half_loop<kMaximum, Half, Second>,  half_loop<kMinimum, Half, Second>};
-  return kLoops[static_cast<int>(op)];
+  return kernel_among<Half, Second, kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum>(op);
 }
 
 template <class Half>
-Loop* binary_loop_for(BinaryOp op, bool second_is_wide) {
-  return second_is_wide ? binary_loop<Half, float>(op) : binary_loop<Half, Half>(op);
+MapKernel binary_kernel_for(BinaryOp op, bool second_is_wide) {
+  return second_is_wide ? binary_kernel<Half, float>(op) : binary_kernel<Half, Half>(op);
 }
 
 template <class Half>
@@ -96,19 +125,18 @@ detail::MapKernel::Loop* sign_loop() {
 }  // namespace
 
 detail::MapKernel half_kernel(BinaryOp op, DType half, DType second) {
-  return {.dtypes = {half, half, second},
-          .loop = visit_dtype<Float16, BFloat16>(half, [&]<class T>() {
-            return SKERRY_SIMD_DISPATCH(binary_loop_for<T>)(op, second != half);
-          })};
+  return visit_dtype<Float16, BFloat16>(half, [&]<class T>() {
+    return SKERRY_SIMD_DISPATCH(binary_kernel_for<T>)(op, second != half);
+  });
 }
 
 detail::MapKernel half_kernel(UnaryOp op, DType half) {
-  return {.dtypes = {half, half}, .loop = visit_dtype<Float16, BFloat16>(half, [&]<class T>() {
-                                    if (op == UnaryOp::kNegative)
-                                      return sign_loop<UnaryOp::kNegative>();
-                                    if (op == UnaryOp::kAbs) return sign_loop<UnaryOp::kAbs>();
-                                    return SKERRY_SIMD_DISPATCH(unary_loop_for<T>)(op);
-                                  })};
+  auto* loop = visit_dtype<Float16, BFloat16>(half, [&]<class T>() {
+    if (op == UnaryOp::kNegative) return sign_loop<UnaryOp::kNegative>();
+    if (op == UnaryOp::kAbs) return sign_loop<UnaryOp::kAbs>();
+    return SKERRY_SIMD_DISPATCH(unary_loop_for<T>)(op);
+  });
+  return {.dtypes = {half, half}, .loop = loop};
 }
 
 }  // namespace skerry::dense

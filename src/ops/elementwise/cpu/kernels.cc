@@ -1,6 +1,7 @@
 // A loop for each op and each wide type that has it.
 #include "ops/elementwise/cpu/halves.h"
 #include "ops/elementwise/functions.h"
+#include "ops/iterator/cpu/loops.h"
 #include "simd/arrays.h"
 
 namespace skerry::dense {
@@ -19,7 +20,7 @@ struct Among<Functor, Out(In...), kOp, kOthers...> {
     if constexpr (sizeof...(kOthers) > 0) {
       if (op != kOp) return Among<Functor, Out(In...), kOthers...>::pick(op);
     }
-    return cpu_map_kernel<Out, In...>(Functor<Fixed<kOp>>());
+    return direct_map_kernel<Functor<Fixed<kOp>>, Out, In...>();
   }
 };
 
@@ -72,6 +73,9 @@ MapKernel kernel_for(OnCpu /*on*/, UnaryOp op, DType dtype) {
     } else {
       if (op == kExp) return array_kernel<T, simd::exp_each>();
       if (op == kLog) return array_kernel<T, simd::log_each>();
+      if constexpr (std::is_same_v<T, double>) {
+        if (op == kSqrt) return array_kernel<T, simd::sqrt_each>();
+      }
       return Among<Unary, T(T), kNegative, kAbs, kSqrt>::pick(op);
     }
   });

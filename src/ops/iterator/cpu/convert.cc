@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ops/iterator/convert.h"
+#include "ops/iterator/cpu/loops.h"
 #include "ops/iterator/elements.h"
 #include "simd/arrays.h"
 #include "skerry/dense/promotion.h"
@@ -12,9 +13,19 @@ namespace skerry::dense {
 namespace {
 
 template <class From, class To>
-[[gnu::noinline]] void convert_each(const From* source, To* target, int64_t count) {
+void convert_each(const From* source, To* target, int64_t count) {
   SKERRY_INDEPENDENT_LOOP
   for (int64_t i = 0; i < count; ++i) target[i] = convert<To>(source[i]);
+}
+
+/// The casts that data commonly takes on its way to arithmetic get the widest vectors.
+template <class From, class To>
+auto conversion() -> void (*)(const From*, To*, int64_t) {
+  if constexpr (std::is_arithmetic_v<From> && sizeof(From) >= 4 && std::is_floating_point_v<To>) {
+    return widest<&convert_each<From, To>, To>();
+  } else {
+    return convert_each<From, To>;
+  }
 }
 
 void convert_through_float(DType from, const std::byte* source, DType to, std::byte* target,
@@ -53,7 +64,7 @@ void convert_array(DType from, const void* source, DType to, void* target, int64
   } else {
     visit_wide(from, [&]<class From>() {
       visit_wide(to, [&]<class To>() {
-        convert_each(static_cast<const From*>(source), static_cast<To*>(target), count);
+        conversion<From, To>()(static_cast<const From*>(source), static_cast<To*>(target), count);
       });
     });
   }

@@ -20,6 +20,8 @@ using Stages = std::array<Stage, kMaxOperands>;
 /// A shorter line would spend its time in the call and the loop's tail, so such lines are joined.
 constexpr int64_t kShortLine = 64;
 
+constexpr int64_t kCachedBytes = int64_t{4} << 20;
+
 void run_tile(const detail::WalkTile& tile, Stages& stages, int operands,
               const detail::MapKernel& kernel) {
   const TileSize size = tile.size;
@@ -41,25 +43,63 @@ void run_tile(const detail::WalkTile& tile, Stages& stages, int operands,
   if (!writes_in_place) stages[0].store(tile.patches[0], size);
 }
 
+/// The loop that takes the lines of `walk` where they lie, if the kernel has one.
+detail::MapKernel::DirectLoop* direct_loop(const detail::Walk& walk,
+                                           const detail::MapKernel& kernel) {
+  const int64_t* steps = walk.axes[0].strides;
+  if (walk.crossed || steps[0] != itemsize(kernel.dtypes[0])) return nullptr;
+  const bool is_uniform = steps[1] == itemsize(kernel.dtypes[1]) && steps[2] == 0;
+  return is_uniform ? kernel.uniform_loop : kernel.strided_loop;
+}
+
+void map_directly(const detail::Walk& walk, detail::MapKernel::DirectLoop* loop) {
+  const detail::WalkTiles tiles(walk, 0);
+  parallel_for(tiles.count(), tiles.grain(), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const detail::WalkTile tile = tiles[i];
+      for (int64_t line = 0; line < tile.size.height; ++line) {
+        std::byte* lines[kMaxOperands];
+        for (int k = 0; k < kMaxOperands; ++k)
+          lines[k] = tile.patches[k].data + line * tile.patches[k].pitch;
+        loop(lines, walk.axes[0].strides, tile.size.width);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void map_on_cpu(detail::MapJob& job, const std::array<DType, kMaxOperands>& stored, int operands,
                 const detail::MapKernel& kernel) {
   const detail::WalkAxis& line = job.walk.axes[0];
   int64_t widest = 1;
-  bool is_staged = line.extent < kShortLine;
+  bool is_readable = line.extent >= kShortLine;
+  bool is_packed = true;
   for (int k = 0; k < operands; ++k) {
     if (job.walk.data[k] == nullptr) job.walk.data[k] = job.numbers[k];
     const int64_t element = itemsize(stored[k]);
     widest = std::max({widest, element, itemsize(kernel.dtypes[k])});
-    is_staged = is_staged || stored[k] != kernel.dtypes[k] || line.strides[k] != element ||
-                reinterpret_cast<uintptr_t>(job.walk.data[k]) % element != 0;
+    is_readable = is_readable && stored[k] == kernel.dtypes[k] &&
+                  reinterpret_cast<uintptr_t>(job.walk.data[k]) % element == 0;
+    is_packed = is_packed && line.strides[k] == element;
   }
+  if (is_readable && !is_packed) {
+    if (auto* loop = direct_loop(job.walk, kernel)) return map_directly(job.walk, loop);
+  }
+  const bool is_staged = !is_readable || !is_packed;
   const detail::WalkTiles tiles(job.walk, is_staged ? widest : 0);
+  // A large output comes from memory while the inputs are staged, and not after them.
+  const bool fetches_output = is_staged && line.strides[0] == itemsize(stored[0]) &&
+                              job.walk.count(0, job.walk.rank) > kCachedBytes / line.strides[0];
   parallel_for(tiles.count(), tiles.grain(), [&](int64_t begin, int64_t end) {
     Stages stages;
     for (int k = 0; k < operands; ++k) stages[k].set_dtypes(stored[k], kernel.dtypes[k]);
-    for (int64_t i = begin; i < end; ++i) run_tile(tiles[i], stages, operands, kernel);
+    for (int64_t i = begin; i < end; ++i) {
+      const detail::WalkTile tile = tiles[i];
+      if (fetches_output && tile.size.height == 1)
+        detail::prefetch(tile.patches[0].data, 0, tile.size.width * line.strides[0]);
+      run_tile(tile, stages, operands, kernel);
+    }
   });
 }
 

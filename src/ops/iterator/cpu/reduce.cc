@@ -26,10 +26,13 @@ constexpr int64_t kTaskElements = Range::kDefaultGrain;
 constexpr int64_t kFewestTerms = 256;
 constexpr int64_t kLongestChain = 1024;
 
+/// Fewer outputs do not fill the vectors.
+constexpr int64_t kFewOutputs = 16;
 constexpr int64_t kJoinedRows = 32;
+
+/// A group is split for more tasks, but not below `kShortestShare` outputs.
 constexpr int64_t kEnoughTasks = 8;
-constexpr int64_t kShortestShare =
-    512;  ///< The outputs below which a group is not split for tasks.
+constexpr int64_t kShortestShare = 512;
 
 class Reduction {
  public:
@@ -88,8 +91,9 @@ class Reduction {
     const int64_t term_stride = std::abs(terms().strides[1]);
     const int64_t output_stride = std::abs(outputs().strides[1]);
     const bool terms_inside = output_stride == 0 || term_stride < output_stride;
-    along_ = outputs().extent < 16 ? terms().extent >= outputs().extent
-                                   : terms_inside && terms().extent >= kernel_.shortest_line;
+    along_ = outputs().extent < kFewOutputs
+                 ? terms().extent >= outputs().extent
+                 : terms_inside && terms().extent >= kernel_.shortest_line;
 
     const int64_t element = itemsize(stored_);
     const bool is_ready =
@@ -100,7 +104,7 @@ class Reduction {
     const int64_t most_outputs = std::min(
         outputs().extent, kStateBytes / std::max(kernel_.state_bytes, itemsize(kernel_.output)));
     const int64_t line_terms = std::max<int64_t>(terms().extent, 1);
-    joins_rows_ = is_ready && along_ && !in_place && outputs().extent < 16 &&
+    joins_rows_ = is_ready && along_ && !in_place && outputs().extent < kFewOutputs &&
                   outputs().strides[1] == element &&
                   terms().strides[1] == outputs().extent * element;
     if (joins_rows_) {
@@ -158,7 +162,7 @@ class Reduction {
     const void* reducer = kernel_.reducer.get();
     const int64_t lines = size.width / kJoinedRows;
     const int64_t pitch = kJoinedRows * patch.step;
-    alignas(kAlignment) std::byte joined[kJoinedRows * 16 * detail::kMaxStateBytes];
+    alignas(kAlignment) std::byte joined[kJoinedRows * kFewOutputs * detail::kMaxStateBytes];
     kernel_.reset(reducer, joined, kJoinedRows * size.height);
     if (lines > 0)
       kernel_.fold_across(reducer, joined, {patch.data, pitch, kJoinedRows * size.height, lines});
@@ -181,11 +185,13 @@ class Reduction {
 
   void finish(const Group& group, const std::byte* states) const {
     const int64_t element = itemsize(kernel_.output);
+    const Patch target{walk_.data[0] + group.offsets[0], outputs().strides[0], 0};
+    if (target.step == element) {
+      return kernel_.finish(kernel_.reducer.get(), states, target.data, group.size);
+    }
     alignas(kAlignment) std::byte results[kStateBytes];
     kernel_.finish(kernel_.reducer.get(), states, results, group.size);
-    detail::move_patch(element, {results, element, 0},
-                       {walk_.data[0] + group.offsets[0], outputs().strides[0], 0},
-                       {group.size, 1});
+    detail::move_patch(element, {results, element, 0}, target, {group.size, 1});
   }
 
   detail::Walk walk_;

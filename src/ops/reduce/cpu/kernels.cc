@@ -1,4 +1,5 @@
 // The loops of sums and extremes.
+#include "ops/iterator/cpu/loops.h"
 #include "ops/reduce/cpu/sums.h"
 #include "ops/reduce/reducers.h"
 
@@ -11,7 +12,14 @@ using detail::ReduceKernel;
 template <class T, Extremum kOp>
 ReduceKernel fixed_extreme() {
   using Reducer = Extreme<T, Fixed<kOp>>;
-  return cpu_reduce_kernel<typename Reducer::Element>(Reducer());
+  using Element = typename Reducer::Element;
+  if constexpr (std::is_arithmetic_v<T> && sizeof(T) >= 4 && kOp <= Extremum::kMin) {
+    using Loops = detail::ReduceLoops<Reducer, Element>;
+    return cpu_reduce_kernel<Element>(Reducer(), widest<&Loops::fold_along, Element>(),
+                                      widest<&Loops::fold_across, Element>());
+  } else {
+    return cpu_reduce_kernel<Element>(Reducer());
+  }
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 #include "ops/reduce/cpu/sums.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "base/visit_dtype.h"
 #include "simd/targets.h"
 
@@ -25,6 +28,8 @@ using OneDouble = hn::CappedTag<double, 1>;
 constexpr int64_t kFloats = simd::HWY_NAMESPACE::kLanes<float>;
 constexpr int64_t kDoubles = hn::MaxLanes(Doubles());
 constexpr int64_t kParts = kFloats / kDoubles;
+
+constexpr bool is_power(Term term) { return term == Term::kSquare || term == Term::kCube; }
 
 template <Term kTerm, class D>
 HWY_INLINE hn::Vec<D> add_term(D d, hn::Vec<D> sum, hn::Vec<D> x) {
@@ -65,7 +70,6 @@ HWY_INLINE void add_floats(Sums* sums, Floats x) {
 /// eighth of a bfloat16 is exact there, but its square is not in range.
 template <Term kTerm, class T, class... Others>
 HWY_INLINE void add_vectors(Sums* sums, const T* x, const Others*... others) {
-  constexpr bool kIsPower = kTerm == Term::kSquare || kTerm == Term::kCube;
   const Doubles d;
   const hn::DFromV<Floats> floats;
   if constexpr (std::is_same_v<T, float>) {
@@ -79,7 +83,7 @@ HWY_INLINE void add_vectors(Sums* sums, const T* x, const Others*... others) {
     Floats sum = hn::Zero(floats);
     for (const T* from : {x, others...}) sum = add_term<kTerm>(floats, sum, load_wide(from));
     add_floats<Term::kValue>(sums, sum);
-  } else if constexpr (kIsPower) {
+  } else if constexpr (is_power(kTerm)) {
     for (const T* from : {x, others...}) add_floats<kTerm>(sums, load_wide(from));
   } else {
     Floats sum = hn::Zero(floats);
@@ -94,35 +98,83 @@ HWY_INLINE void add_vectors(Sums* sums, const T* x, const Others*... others) {
   }
 }
 
+constexpr int64_t kChains = 4;  // Enough to hide the latency of an addition.
+constexpr int64_t kRun = kChains * kFloats;
+
+HWY_INLINE double total(const Sums* sums, int64_t count) {
+  Sums sum = sums[0];
+  for (int64_t k = 1; k < count; ++k) sum = hn::Add(sum, sums[k]);
+  return hn::GetLane(hn::SumOfLanes(Doubles(), sum));
+}
+
+/// Of `count` elements, which are whole vectors.
 template <Term kTerm, class T>
-void add_along(const void* /*reducer*/, void* states, Lines lines) {
-  constexpr int64_t kUnroll = 4;  // Enough chains of additions to hide their latency.
-  constexpr int64_t kRun = kUnroll * kFloats;
-  const Doubles d;
-  const Lookahead<T> ahead(lines, detail::kPrefetchBytes);
-  for (int64_t line = 0; line < lines.height; ++line) {
-    const T* x = lines.line<T>(line);
-    Sums sums[kUnroll * kParts];
-    for (Sums& sum : sums) sum = hn::Zero(d);
-    int64_t i = 0;
-    for (; i + 4 * kRun <= lines.width; i += 4 * kRun) {
-      ahead.prefetch(x, i, 4 * kRun);
-      for (int64_t k = 0; k < kUnroll; ++k) {
-        const T* first = x + i + k * kFloats;
-        add_vectors<kTerm>(sums + k * kParts, first, first + kRun, first + 2 * kRun,
-                           first + 3 * kRun);
-      }
-    }
-    for (; i + kRun <= lines.width; i += kRun) {
+HWY_INLINE double sum_in_doubles(const T* x, int64_t count, const Lookahead<T>& ahead) {
+  Sums sums[kChains * kParts];
+  for (Sums& sum : sums) sum = hn::Zero(Doubles());
+  int64_t i = 0;
+  if constexpr (std::is_same_v<T, float> &&
+                kTerm == Term::kValue) {  // The others seldom come here.
+    for (; i + kRun <= count; i += kRun) {
       ahead.prefetch(x, i, kRun);
-      for (int64_t k = 0; k < kUnroll; ++k)
+      for (int64_t k = 0; k < kChains; ++k)
         add_vectors<kTerm>(sums + k * kParts, x + i + k * kFloats);
     }
-    for (; i + kFloats <= lines.width; i += kFloats) add_vectors<kTerm>(sums, x + i);
-    for (int64_t k = 1; k < kUnroll * kParts; ++k) sums[0] = hn::Add(sums[0], sums[k]);
-    double sum = hn::GetLane(hn::SumOfLanes(d, sums[0]));
+  }
 #pragma GCC unroll 1
-    for (; i < lines.width; ++i) sum = add_one<kTerm>(sum, x[i]);
+  for (; i < count; i += kFloats) add_vectors<kTerm>(sums, x + i);
+  return total(sums, kChains * kParts);
+}
+
+/// The same, but about sixteen terms at a time are first added in float32. That costs a term at
+/// most eight roundings, however long the line is, and saves converting each.
+template <Term kTerm, class T>
+HWY_INLINE double sum_through_floats(const T* x, int64_t count, const Lookahead<T>& ahead) {
+  const hn::DFromV<Floats> d;
+  Sums sums[kParts];
+  for (Sums& sum : sums) sum = hn::Zero(Doubles());
+  for (int64_t i = 0; i < count;) {
+    Floats chains[kChains];
+    for (Floats& chain : chains) chain = hn::Zero(d);
+    const int64_t end = std::min(i + 4 * kRun, count);
+#pragma GCC unroll 1
+    for (; i + kRun <= end; i += kRun) {
+      ahead.prefetch(x, i, kRun);
+      for (int64_t k = 0; k < kChains; ++k)
+        chains[k] = add_term<kTerm>(d, chains[k], load_wide(x + i + k * kFloats));
+    }
+#pragma GCC unroll 1
+    for (; i < end; i += kFloats) chains[0] = add_term<kTerm>(d, chains[0], load_wide(x + i));
+    add_floats<Term::kValue>(sums,
+                             hn::Add(hn::Add(chains[0], chains[1]), hn::Add(chains[2], chains[3])));
+  }
+  return total(sums, kParts);
+}
+
+template <Term kTerm, class T>
+HWY_INLINE double sum_vectors(const T* x, int64_t count, const Lookahead<T>& ahead) {
+  if constexpr (std::is_same_v<T, Float16> || kTerm == Term::kNonZero) {
+    return sum_through_floats<kTerm>(x, count, ahead);
+  } else {
+    // Values of float32 may cancel, and then every digit counts.
+    if constexpr (!std::is_same_v<T, float> || kTerm != Term::kValue) {
+      const double sum = sum_through_floats<kTerm>(x, count, ahead);
+      // Beside a larger sum, the powers that float32 lost to underflow are nothing.
+      if (std::isfinite(sum) && (!is_power(kTerm) || sum > 0x1p-80)) return sum;
+    }
+    return sum_in_doubles<kTerm>(x, count, ahead);
+  }
+}
+
+template <Term kTerm, class T>
+void add_along(const void* /*reducer*/, void* states, Lines lines) {
+  const Lookahead<T> ahead(lines, detail::kPrefetchBytes);
+  const int64_t whole = lines.width / kFloats * kFloats;
+  for (int64_t line = 0; line < lines.height; ++line) {
+    const T* x = lines.line<T>(line);
+    double sum = sum_vectors<kTerm>(x, whole, ahead);
+#pragma GCC unroll 1
+    for (int64_t i = whole; i < lines.width; ++i) sum = add_one<kTerm>(sum, x[i]);
     static_cast<double*>(states)[line] += sum;
   }
 }
