@@ -1,6 +1,6 @@
 # make demo [SCAN=file.bin] [ARGS=...]   install what is missing, build, label a LiDAR scan
-# make test                              the CPU's C++ tests, and the quick Python tests
-# make test-all                          also CUDA, the emulator, sanitizers and the slow Python tests
+# make test                              the quick C++ and Python tests, on the CPU
+# make test-all                          also the examples, CUDA, the emulator, sanitizers and slow tests
 # make test-long, make test-large        a million random calls; arrays past 2^31 elements
 # make test-aarch64|clang|highway        the C++ tests under qemu; with Clang; with Highway 1.4
 # make test-sm75, make test-planted      the emulator as sm_75; with faults planted in the kernels
@@ -51,7 +51,12 @@ demo: packages
 	@cmake --build --preset release --target label_scan
 	@build/release/examples/label_scan $(if $(SCAN),"$(SCAN)") $(ARGS)
 
-test: test-release package
+# pip mostly waits, so it works beside the compilers.
+test: configure-release
+	$(MAKE) --no-print-directory .venv/installed & \
+	  cmake --build --preset release --target quick_tests; built=$$?; wait $$! && exit $$built
+	SKERRY_CACHE_DIR=$(abspath build/release/cache) ctest --preset release --parallel 2 -LE slow
+	$(MAKE) --no-print-directory package
 	$(VENV)/pytest -m 'not slow'
 
 test-all: $(addprefix test-,$(PRESETS) tsan) $(if $(HAS_NVCC),test-sass) test-python

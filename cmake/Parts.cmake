@@ -11,6 +11,31 @@ target_compile_options(skerry_options INTERFACE
   # only a hint.
   "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-bitwise-instead-of-logical;-Wno-pass-failed>")
 
+# Reading headers and instantiating their templates is most of what a file costs, so the files that
+# a target has so far are compiled ten at a time, unless CMAKE_UNITY_BUILD is off. Their private
+# names must differ. A file stays apart if it has flags of its own, or if Highway includes it once
+# for each target. So do CUDA's, which lets builds with and without it share the others in ccache.
+function(skerry_compile_in_batches target)
+  if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # GCC takes each file of a batch for a header, where a private type would be a mistake.
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources EXCLUDE REGEX "(^|/)(cuda/|no_)")
+  set(count 0)
+  foreach(source ${sources})
+    file(STRINGS ${source} includes_itself REGEX "hwy/foreach_target.h")
+    if(NOT includes_itself)
+      math(EXPR batch "${count} / 10")
+      math(EXPR count "${count} + 1")
+      set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${batch})
+    endif()
+  endforeach()
+endfunction()
+
 # Defines the object library skerry_<name>_objects, and skerry::<name> for programs to link.
 # skerry_add_part(<name> SOURCES <file>... [USES <part>...] [LIBRARIES <private library>...])
 function(skerry_add_part name)
@@ -20,6 +45,7 @@ function(skerry_add_part name)
   target_include_directories(${objects} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${objects} PUBLIC skerry_options PRIVATE ${ARG_LIBRARIES})
   set_target_properties(${objects} PROPERTIES EXCLUDE_FROM_ALL ON)
+  skerry_compile_in_batches(${objects})
 
   list(TRANSFORM ARG_USES PREPEND skerry::)
   add_library(skerry_${name} INTERFACE)

@@ -34,6 +34,7 @@ nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/sites.cc
   bindings/tensor.cc
   bindings/views.cc)
+skerry_compile_in_batches(_core)
 get_property(skerry_parts GLOBAL PROPERTY SKERRY_PARTS)
 target_include_directories(_core PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE ${skerry_parts})

@@ -8,6 +8,10 @@ add_library(skerry_test_support INTERFACE)
 target_include_directories(skerry_test_support INTERFACE .)
 target_link_libraries(skerry_test_support INTERFACE skerry_options GTest::gmock_main)
 
+# What the tests need that are not labelled slow.
+add_custom_target(quick_tests)
+add_dependencies(quick_tests custom_ops skerry)
+
 # One program, and one ctest entry. Instantiating and optimising GoogleTest's templates is most of
 # what a test costs, so its files are compiled together and unoptimised.
 # skerry_add_test(<name> SOURCES <file>... LIBRARIES <part or library>...)
@@ -17,6 +21,7 @@ function(skerry_add_test name)
   target_link_libraries(${name}_test PRIVATE skerry_test_support ${ARG_LIBRARIES})
   target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON)
+  add_dependencies(quick_tests ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
 endfunction()
 
@@ -42,7 +47,7 @@ add_subdirectory(tensor)
 
 skerry_add_test(base SOURCES base/half_test.cc)
 skerry_add_test(nn SOURCES examples/backbone_test.cc nn/layers_test.cc nn/weights_test.cc
-  LIBRARIES skerry_op_test_support skerry_lidar skerry::nn)
+  LIBRARIES skerry_op_test_support skerry_lidar_scans skerry::nn)
 
 # The integer kernels' loops with the dot instructions emulated, for processors that lack them.
 add_library(skerry_emulated_dots OBJECT nn/emulated_dots.cc)

@@ -1,7 +1,9 @@
 skerry_require_headers(stb HEADER stb_image_write.h
   URL https://github.com/nothings/stb/archive/5736b15f7ea0ffb08dd38af21067c314d6a3aae9.tar.gz)
 
-add_library(skerry_lidar STATIC
-  backbone_demo.cc birds_eye.cc demo.cc read_scan.cc simulate_street.cc write_rows.cc)
-target_include_directories(skerry_lidar PUBLIC ..)
-target_link_libraries(skerry_lidar PUBLIC skerry_options PRIVATE skerry_cli11 skerry_stb)
+add_library(skerry_lidar_scans STATIC read_scan.cc simulate_street.cc)
+target_include_directories(skerry_lidar_scans PUBLIC ..)
+target_link_libraries(skerry_lidar_scans PUBLIC skerry_options)
+
+add_library(skerry_lidar STATIC backbone_demo.cc birds_eye.cc demo.cc write_rows.cc)
+target_link_libraries(skerry_lidar PUBLIC skerry_lidar_scans PRIVATE skerry_cli11 skerry_stb)

@@ -11,7 +11,7 @@
 namespace skerry::nn {
 namespace {
 
-constexpr std::string_view kOp = "Network";
+constexpr std::string_view kNetwork = "Network";
 
 }  // namespace
 
@@ -19,11 +19,11 @@ Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords,
                std::optional<int64_t> batch_size, const Capacity* capacity)
     : context_(context), graph_(graph), capacity_(capacity) {
   if (batch_size && *batch_size < 0)
-    fail(kOp, "batch_size must not be negative, got {}", *batch_size);
+    fail(kNetwork, "batch_size must not be negative, got {}", *batch_size);
   int64_t last_batch = batch_size.value_or(INT64_MAX) - 1;
-  for (Dims& own : graph.shapes(kOp, shape)) {
+  for (Dims& own : graph.shapes(kNetwork, shape)) {
     if (graph.has_edge())
-      last_batch = std::min(last_batch, conv::Grid::checked(kOp, own).last_batch());
+      last_batch = std::min(last_batch, conv::Grid::checked(kNetwork, own).last_batch());
     sides_.push_back({{}, std::move(own), {}});
   }
   conv::Side& input = sides_[0];
@@ -34,9 +34,10 @@ Levels::Levels(const Context& context, const Graph& graph, const Tensor& coords,
   }
   conv::Sites sites =
       graph.has_edge()
-          ? conv::sort_sites(kOp, context, input.coords, conv::Grid::checked(kOp, shape),
+          ? conv::sort_sites(kNetwork, context, input.coords, conv::Grid::checked(kNetwork, shape),
                              last_batch, Duplicates::kAllow)
-          : conv::sort_on(context, conv::Lattice::of(kOp, conv::Box::around(context, input.coords)),
+          : conv::sort_on(context,
+                          conv::Lattice::of(kNetwork, conv::Box::around(context, input.coords)),
                           input.coords);
   order_ = conv::renumber(context, sites);
   if (order_.size() > 0) input.coords = conv::take_coords(context, input.coords, order_);
@@ -48,7 +49,7 @@ void Levels::pad_input(int64_t batches) {
   batch_size_ = batches;
   for (const conv::Side& side : sides_) boxes_.push_back(box_of(side.shape, batches));
   conv::Side& input = sides_[0];
-  const conv::Lattice lattice = conv::Lattice::of(kOp, boxes_[0]);
+  const conv::Lattice lattice = conv::Lattice::of(kNetwork, boxes_[0]);
   conv::Sites sites = sort_padded(context_, input.coords, lattice, *capacity_);
   order_ = std::exchange(sites.rows, {});
   input.coords = conv::coords_on(context_, lattice, sites, input.coords.dtype());
@@ -76,19 +77,19 @@ void Levels::derive(int set, const SiteRule& rule) {
     if (!graph_.has_edge()) boxes_[set] = derived.box;
     side.coords = derived.coords;
     side.sites = std::make_shared<conv::Sites>(
-        conv::padded_on(context_, conv::Lattice::of(kOp, boxes_[set]), side.coords));
+        conv::padded_on(context_, conv::Lattice::of(kNetwork, boxes_[set]), side.coords));
     return;
   }
   side.coords = derive_sites(context_, all, rule);
   if (!graph_.has_edge()) return;
-  side.sites = std::make_shared<conv::Sites>(conv::sort_sites(kOp, context_, side.coords,
-                                                              conv::Grid::checked(kOp, side.shape),
-                                                              batch_size_ - 1, Duplicates::kAllow));
+  side.sites = std::make_shared<conv::Sites>(
+      conv::sort_sites(kNetwork, context_, side.coords, conv::Grid::checked(kNetwork, side.shape),
+                       batch_size_ - 1, Duplicates::kAllow));
 }
 
 Tensor Levels::batch_rows(int set, int batches, int32_t for_padding) const {
   if (capacity_ != nullptr) {
-    const conv::Lattice lattice = conv::Lattice::of(kOp, {1, {}, {batch_size_ - 1}});
+    const conv::Lattice lattice = conv::Lattice::of(kNetwork, {1, {}, {batch_size_ - 1}});
     const auto batches_of = [&](int which) {
       return conv::padded_on(context_, lattice,
                              packed(context_, sides_[which].coords.slice(1, {0, 1})));
@@ -105,20 +106,21 @@ void Levels::find_sites(int set) {
   const conv::Side& first = sides_[sites.sources[0]];
   const conv::Room room = capacity_ != nullptr ? capacity_->room(set) : conv::Room{};
   if (!sites.is_union()) {
-    sides_[set] =
-        conv::reached_side(kOp, context_, geometry_of(kOp, sites.window, first.shape), first, room);
+    sides_[set] = conv::reached_side(kNetwork, context_,
+                                     geometry_of(kNetwork, sites.window, first.shape), first, room);
     return;
   }
   int64_t count = 0;
   for (const int source : sites.sources) count += rows(source);
-  if (count >= kMaxRows) fail(kOp, "a sum has {} sites, but the limit is {}", count, kMaxRows - 1);
+  if (count >= kMaxRows)
+    fail(kNetwork, "a sum has {} sites, but the limit is {}", count, kMaxRows - 1);
   Buffer<uint64_t> keys(context_, count);
   for (const int source : sites.sources) {
     count -= rows(source);
     copy_async(context_.stream(), sides_[source].sites->keys, keys.subview(count, rows(source)));
   }
-  sides_[set] = conv::distinct_side(kOp, context_, std::move(keys),
-                                    conv::Grid::checked(kOp, first.shape), first, room);
+  sides_[set] = conv::distinct_side(kNetwork, context_, std::move(keys),
+                                    conv::Grid::checked(kNetwork, first.shape), first, room);
 }
 
 std::shared_ptr<const conv::Plan> Levels::find_pairs(const Rule& rule) const {
@@ -127,10 +129,10 @@ std::shared_ptr<const conv::Plan> Levels::find_pairs(const Rule& rule) const {
     const auto box = [&](int set) { return boxes_.empty() ? nullptr : &boxes_[set]; };
     return conv::find_pairs(
         context_,
-        conv::listed_layer(kOp, context_, in.coords, sides_[rule.to].coords, rule.window.offsets,
-                           rule.window.stride, box(rule.from), box(rule.to)));
+        conv::listed_layer(kNetwork, context_, in.coords, sides_[rule.to].coords,
+                           rule.window.offsets, rule.window.stride, box(rule.from), box(rule.to)));
   }
-  return conv::find_pairs(context_, {geometry_of(kOp, rule.window, in.shape), false,
+  return conv::find_pairs(context_, {geometry_of(kNetwork, rule.window, in.shape), false,
                                      rule.window.kernel, in, sides_[rule.to]});
 }
 

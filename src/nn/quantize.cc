@@ -12,7 +12,7 @@ namespace skerry {
 namespace nn {
 namespace {
 
-constexpr std::string_view kOp = "Network.quantized";
+constexpr std::string_view kQuantized = "Network.quantized";
 
 /// Steps that one run gives out. More would save runs and cost memory.
 constexpr size_t kStepsAtOnce = 24;
@@ -57,10 +57,10 @@ class Calibration {
       expected_.push_back(outputs_of(model_, sample));
       sites += sample.coords.shape()[0];
     }
-    if (sites == 0) fail(kOp, "samples must have at least one input with sites");
+    if (sites == 0) fail(kQuantized, "samples must have at least one input with sites");
     std::map<std::string, Tensor> tensors = model_->tensors.unpack();
     choose_layers(tensors);
-    const Ranges ranges = measure_ranges(Weights(tensors, std::string(kOp)));
+    const Ranges ranges = measure_ranges(Weights(tensors, std::string(kQuantized)));
     IntegerGraph rewriter(*model_, std::move(tensors), products_, ranges);
     measure_layers(rewriter);
 
@@ -103,7 +103,7 @@ class Calibration {
       const Tensor& weight = tensors.at(step.weight);
       if (weight.size() / step.channels > conv::kMaxIntegerTerms) continue;
       if (std::vector<float> ignored; !widen(ignored, on_host(Context(), weight)))
-        fail(kOp, "'{}' has a value that is not finite", step.weight);
+        fail(kQuantized, "'{}' has a value that is not finite", step.weight);
       products_.push_back(chain.steps[0]);
       chains_.push_back({chain.steps[0]});
       chains_.back().insert(chains_.back().end(), chain.run.affines.begin(),
@@ -128,7 +128,7 @@ class Calibration {
         const std::vector<Tensor> values = outputs_of(model, samples_[sample]);
         for (size_t i = 0; i < some.size(); ++i) {
           if (!widen(ranges[some[i]], values[i])) {
-            fail(kOp, "samples[{}] gives a value that is not finite at '{}'", sample,
+            fail(kQuantized, "samples[{}] gives a value that is not finite at '{}'", sample,
                  graph_.steps[some[i]].name);
           }
         }
@@ -203,8 +203,8 @@ class Calibration {
 
 Network Network::quantized(const Context& context, std::span<const NetworkInput> samples,
                            double budget) const {
-  if (model_->is_quantised) fail(nn::kOp, "the network is in int8 already");
-  if (!(budget >= 0)) fail(nn::kOp, "budget must not be negative, got {}", budget);
+  if (model_->is_quantised) fail(nn::kQuantized, "the network is in int8 already");
+  if (!(budget >= 0)) fail(nn::kQuantized, "budget must not be negative, got {}", budget);
   return {nn::Calibration(context, model_, samples).quantize(budget), scan_};
 }
 

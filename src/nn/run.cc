@@ -15,7 +15,7 @@
 namespace skerry::nn {
 namespace {
 
-constexpr std::string_view kOp = "Network";
+constexpr std::string_view kRunName = "Network";
 
 using Kind = Instruction::Kind;
 
@@ -236,7 +236,7 @@ class Runner {
 
   Tensor in_callers_order(const Tensor& rows) const {
     Tensor result = Tensor::empty(caller_, rows.shape(), rows.dtype());
-    const TensorOperation operation(scratch_.stream(), kOp, {&rows}, {&result});
+    const TensorOperation operation(scratch_.stream(), kRunName, {&rows}, {&result});
     visit_dtype<float, double>(sum_dtype(rows.dtype()), [&]<class Sum>() {
       MapJob<Sum> job = job_of<Sum>({}, RowsView::of(rows), {}, result);
       job.out.rows = levels_.order();
@@ -252,10 +252,10 @@ class Runner {
     Tensor result;
     for (; !steps.empty(); steps.pop_back()) {
       const Step& step = *steps.back();
-      const Dims sizes = sizes_of(kOp, step.extents, levels_.batch_size(), side.shape);
+      const Dims sizes = sizes_of(kRunName, step.extents, levels_.batch_size(), side.shape);
       if (step.op == Op::kDense) {
         result = Tensor::zeros(caller_, sizes, rows.dtype());
-        conv::write_to_dense(kOp, scratch_, rows, *side.sites, result, step.channels_first);
+        conv::write_to_dense(kRunName, scratch_, rows, *side.sites, result, step.channels_first);
       } else {
         result = step.op == Op::kPermute ? result.permute(step.indices)
                                          : reshape(caller_, result, sizes);
@@ -295,11 +295,11 @@ class Runner {
 };
 
 void check_input(const Context& context, const Model& model, const NetworkInput& input) {
-  const Arguments arguments(kOp, context);
+  const Arguments arguments(kRunName, context);
   arguments.check_device("the network", model.device);
   arguments.check("features", input.features, 2);
-  check_real(kOp, "features", input.features.dtype());
-  conv::check_coords(kOp, context, input.coords, static_cast<int>(model.graph.shape.size()));
+  check_real(kRunName, "features", input.features.dtype());
+  conv::check_coords(kRunName, context, input.coords, static_cast<int>(model.graph.shape.size()));
   arguments.check("features", input.features,
                   {input.coords.shape()[0], model.graph.steps[0].channels}, input.features.dtype());
 }
@@ -311,7 +311,7 @@ NetworkOutputs run(const Context& context, const std::shared_ptr<const Model>& m
                    const Capacity* capacity) {
   check_input(context, *model, input);
   const Context caller = conv::building_context(context);
-  TensorOperation operation(caller.stream(), kOp, {&input.features, &input.coords}, {});
+  TensorOperation operation(caller.stream(), kRunName, {&input.features, &input.coords}, {});
   operation.hold(model);
   const Workspaces::Lease scratch(model->workspaces, caller);
   return Runner(caller, scratch.context(), *model, input, profile, capacity).run();

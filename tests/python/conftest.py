@@ -15,6 +15,11 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[2]
 
 
+def pytest_itemcollected(item):
+    if "build" in getattr(item, "fixturenames", ()):  # make test does not build the examples.
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _own_tuner_cache(tmp_path_factory):
     os.environ["SKERRY_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))

@@ -363,6 +363,7 @@ def test_later_changes_to_the_weights_do_not_reach_the_network():
     assert_same(run(net, x)["output"], expected)
 
 
+@pytest.mark.slow
 def test_inference_mode_and_a_compiled_model():
     with torch.inference_mode():
         check_export(small_unet())

@@ -216,6 +216,7 @@ def test_second_derivatives_tangents_and_torch_func(name):
     torch.testing.assert_close(*map(derivatives, twins(name, 5, 4)))
 
 
+@pytest.mark.slow
 @every_layer
 def test_copies_compiles_and_autocasts(name):
     layer, x, edges = getattr(skt, name)(-1, 4), torch.randn(9, 5), random_edges()
@@ -230,6 +231,7 @@ def test_copies_compiles_and_autocasts(name):
         torch.testing.assert_close(layer(x, edges).float(), expected, atol=0.05, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_the_layers_need_no_pyg(tmp_path):
     layers = [getattr(skt, name)(5, 4) for name in NAMES]
     given = torch.randn(9, 5), random_edges()

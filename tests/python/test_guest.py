@@ -62,6 +62,7 @@ sys.exit(os.wait()[1] != 0)""",
     )
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_steps_of_changing_sizes():
     done = script(
         """

@@ -151,6 +151,7 @@ def test_checkpointing_and_autocast():
     assert (rough[0] - exact[0]).norm() < 0.05 * exact[0].norm()
 
 
+@pytest.mark.slow
 def test_compiles():
     model = nn.Sequential(small_unet(), ME.MinkowskiLinear(3, 2), ME.MinkowskiGELU())
     compiled = torch.compile(model, backend="aot_eager")

@@ -87,6 +87,7 @@ def test_the_module_survives_copies(backbone, detector):
         check(module, backbone, detector)
 
 
+@pytest.mark.slow
 def test_it_compiles_to_one_graph_for_any_number_of_sites(backbone, detector):
     graphs = []
 
@@ -115,12 +116,14 @@ torch.testing.assert_close(torch.export.load("program.pt2").module()(*given), ex
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
+@pytest.mark.slow
 def test_the_op_is_well_formed(net):
     module = skt.Network(net)
     given = (module.file, *arguments(), module.shape, None, module._results)
     torch.library.opcheck(torch.ops.skerry.network, given)
 
 
+@pytest.mark.slow
 def test_a_detector_is_one_onnx_file_that_needs_no_pytorch(backbone, detector, tmp_path):
     skt.export_onnx(detector, arguments(), tmp_path / "detector.onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["detector.onnx"]

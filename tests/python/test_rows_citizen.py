@@ -45,6 +45,7 @@ def results(model, ids, call=None):
 both_layouts = pytest.mark.parametrize("sparse", [False, True])
 
 
+@pytest.mark.slow
 @both_layouts
 def test_compiled_training_matches_eager(sparse, device):
     torch.compiler.reset()
@@ -55,6 +56,7 @@ def test_compiled_training_matches_eager(sparse, device):
         assert_close(results(model, ids, compiled), results(model, ids))
 
 
+@pytest.mark.slow
 def test_inference_with_sparse_layers_is_one_graph():
     torch.compiler.reset()
     model = Model(sparse=True)
@@ -68,6 +70,7 @@ def test_inference_with_sparse_layers_is_one_graph():
     assert_close(compiled(batch()), predict(batch()))
 
 
+@pytest.mark.slow
 def test_a_compiled_step_updates_as_an_eager_one():
     def trained(wrap):
         parameter = nn.Parameter(torch.arange(3.0))
@@ -78,6 +81,7 @@ def test_a_compiled_step_updates_as_an_eager_one():
     assert torch.equal(trained(torch.compile(backend="eager")), trained(lambda step: step))
 
 
+@pytest.mark.slow
 def test_the_registered_ops_pass_opcheck(device):
     ids, tree = batch(device=device), sk.ClassTree.huffman(COUNTS, device)
     label = ids[:, 0].contiguous()

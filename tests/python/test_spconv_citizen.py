@@ -126,6 +126,7 @@ def test_checkpointing_leaves_the_gradients_as_they_are(reentrant):
     torch.testing.assert_close(gradients(run, net), expected, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_compiled_modules_are_right_on_scans_of_changing_size():
     net, counter = unet(), CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(net, backend=counter)

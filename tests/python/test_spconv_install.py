@@ -17,6 +17,7 @@ def python(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_install_gives_every_name_that_models_import(python):
     script = """
         import sys
@@ -80,6 +81,7 @@ def test_install_reaches_spawned_children(python):
     assert done.stdout.splitlines() == [OURS, OURS, "[] 0"], done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", [["train.py"], ["-m", "train"]])
 def test_a_program_and_its_children_run_unedited(python, program):
     script = SPAWNS.format(

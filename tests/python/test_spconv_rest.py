@@ -232,6 +232,7 @@ def test_points_are_voxelised_in_one_to_four_axes(theirs, axes):
     torch.testing.assert_close(PointToVoxel(*settings)(points), expected)
 
 
+@pytest.mark.slow
 def test_a_whole_model_saved_under_spconv_loads(theirs, tmp_path):
     model = theirs.SparseSequential(
         theirs.SubMConv3d(4, 5, 3, bias=False, indice_key="same"),

@@ -90,6 +90,7 @@ def test_autocast_computes_in_halves_and_gives_float32_gradients(dtype, device):
         assert (result - wanted).norm() < 10 * torch.finfo(dtype).eps * wanted.norm()
 
 
+@pytest.mark.slow
 def test_the_registered_ops_pass_opcheck(device):
     ops, handle = torch.ops.skerry, pattern_handle("test", EDGES)
     inputs = operands(EDGES, device=device)
@@ -126,6 +127,7 @@ def network(q, k, v, bias, keys, values, pattern):
     return *everything(q, k, v, bias, keys, values, pattern), from_parts(q[:, :1], k, v, pattern)
 
 
+@pytest.mark.slow
 def test_a_few_whole_graphs_serve_every_pattern(device):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(network, backend=counter, fullgraph=True)
@@ -138,6 +140,7 @@ def test_a_few_whole_graphs_serve_every_pattern(device):
     assert counter.frame_count <= 2
 
 
+@pytest.mark.slow
 def test_inductor_agrees_on_the_strides_of_results():
     def layer(q, k, v, pattern):
         return (skt.sparse_attention(q, k, v, pattern).transpose(1, 2).flatten(2),)
@@ -153,6 +156,7 @@ def unseeded(*inputs):
     return everything(*inputs, EDGES, seed=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "run",
     [

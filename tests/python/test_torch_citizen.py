@@ -65,6 +65,7 @@ def _leaves_no_plan():
     torch.compiler.reset()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_leaves_no_plan")
 def test_a_few_whole_graphs_serve_every_plan(device):
     counter = CompileCounterWithBackend("aot_eager")
@@ -74,6 +75,7 @@ def test_a_few_whole_graphs_serve_every_plan(device):
     assert counter.frame_count <= 3
 
 
+@pytest.mark.slow
 def test_plans_of_equal_sizes_are_told_apart():
     class Layer(torch.nn.Module):
         def forward(self, features):
@@ -87,6 +89,7 @@ def test_plans_of_equal_sizes_are_told_apart():
             assert torch.equal(compiled(features), layer(features))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_leaves_no_plan")
 def test_inductor_keeps_the_plan_for_the_backward_pass():
     inputs = leaves()
@@ -102,6 +105,7 @@ def test_inductor_keeps_the_plan_for_the_backward_pass():
     torch.testing.assert_close(with_gradients(out, inputs), expected)
 
 
+@pytest.mark.slow
 def test_the_registered_ops_pass_opcheck(device):
     features, weight, bias = leaves(device=device)
     coords, book = sites(0, device=device), books(0, device=device)[1]
@@ -129,6 +133,7 @@ def test_the_registered_ops_pass_opcheck(device):
         torch.library.opcheck(getattr(torch.ops.skerry, name), arguments)
 
 
+@pytest.mark.slow
 def test_a_plan_first_used_in_inference_mode_still_trains():
     with torch.inference_mode():
         plans = books(0)

@@ -165,6 +165,7 @@ class UNet(nn.Module):
         return y.F, deep, spf.global_avg_pool(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["1.4", "2.0", "2.1"])
 def test_exports_and_compiles(version, use):
     use(version)

@@ -129,6 +129,7 @@ class Model(torch.nn.Module):
         return self.layer(x, self.pattern, self.attributes)
 
 
+@pytest.mark.slow
 def test_a_model_with_its_pattern_is_a_good_citizen(device):
     model, x = Model(), torch.randn(9, 5, requires_grad=True)
     with torch.inference_mode():
@@ -152,6 +153,7 @@ def test_a_model_with_its_pattern_is_a_good_citizen(device):
         torch.testing.assert_close(model(x).float(), inferred, atol=0.05, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_an_edge_index_works_compiled_and_in_inference_mode():
     layer, x = skt.TransformerConv(5, 4), torch.randn(9, 5)
     expected = layer(x, random_edges())

@@ -128,6 +128,7 @@ def test_what_is_not_supported_is_named():
         transformers.AutoModel.from_config(config, attn_implementation="skerry")(**padded(9))
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_says_the_same():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:

@@ -28,7 +28,8 @@ foreach(device ${devices})
   add_test(NAME two_streams_${device}_without_wait
     COMMAND two_streams --device ${device} --without-wait)
   set_tests_properties(two_streams_${device} two_streams_${device}_without_wait PROPERTIES
-    ENVIRONMENT "SKERRY_CHECK=leaks,races" SKIP_REGULAR_EXPRESSION "there is no cuda device")
+    LABELS slow ENVIRONMENT "SKERRY_CHECK=leaks,races"
+    SKIP_REGULAR_EXPRESSION "there is no cuda device")
   set_tests_properties(two_streams_${device} PROPERTIES FAIL_REGULAR_EXPRESSION "skerry: ")
   set_tests_properties(two_streams_${device}_without_wait PROPERTIES PASS_REGULAR_EXPRESSION
     "race: 'square' on stream 'compute' writes .* that 'copy' on stream 'upload' writes")

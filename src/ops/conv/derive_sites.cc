@@ -16,7 +16,7 @@ namespace {
 using conv::Box;
 using conv::PerColumn;
 
-constexpr std::string_view kOp = "derive_sites";
+constexpr std::string_view kDeriveSites = "derive_sites";
 
 struct Cells {
   /// It never descends, so it takes a box's corners to those of the results' box.
@@ -62,7 +62,7 @@ PerColumn bound_of(std::string_view name, const Dims& given, int columns, const 
     std::ranges::fill(bound.at, otherwise);
     return bound;
   }
-  bound = PerColumn::checked(kOp, name, given, columns, -kMaxRows, otherwise);
+  bound = PerColumn::checked(kDeriveSites, name, given, columns, -kMaxRows, otherwise);
   for (int column = 1; base != nullptr && column < columns; ++column)
     bound.at[column] += static_cast<int64_t>(base[column]);
   return bound;
@@ -73,26 +73,27 @@ PerColumn bound_of(std::string_view name, const Dims& given, int columns, const 
 conv::Derived conv::derive(const Context& context, const Tensor& coords, const Box& box,
                            const SiteRule& rule, const Room& room) {
   const auto columns = static_cast<int>(coords.shape()[1]);
-  const PerColumn scale = PerColumn::checked(kOp, "scale", rule.scale, columns, 0);
-  const Cells cells{PerColumn::checked(kOp, "cell", rule.cell, columns, 1), rule.rounding,
+  const PerColumn scale = PerColumn::checked(kDeriveSites, "scale", rule.scale, columns, 0);
+  const Cells cells{PerColumn::checked(kDeriveSites, "cell", rule.cell, columns, 1), rule.rounding,
                     rule.in_cells};
   const Box scaled = box.scaled(scale);
-  Box reached = scaled.spread(kOp, rule.offsets);
-  conv::Lattice::of(kOp, reached);
+  Box reached = scaled.spread(kDeriveSites, rule.offsets);
+  conv::Lattice::of(kDeriveSites, reached);
   for (int column = 0; column < columns; ++column) {
     reached.low[column] = cells.round(column, static_cast<int64_t>(reached.low[column]));
     reached.high[column] = cells.round(column, static_cast<int64_t>(reached.high[column]));
     if (coords.dtype() == DType::kInt32 &&
         (reached.low[column] < INT32_MIN || reached.high[column] > INT32_MAX)) {
-      fail<TypeError>(kOp, "coords must be int64 to hold results from {} to {}, got int32",
+      fail<TypeError>(kDeriveSites, "coords must be int64 to hold results from {} to {}, got int32",
                       static_cast<int64_t>(reached.low[column]),
                       static_cast<int64_t>(reached.high[column]));
     }
   }
-  const conv::Lattice lattice = conv::Lattice::of(kOp, reached);
+  const conv::Lattice lattice = conv::Lattice::of(kDeriveSites, reached);
   const int64_t count = std::max<int64_t>(std::ssize(rule.offsets), 1);
   if (coords.shape()[0] * count >= kMaxRows) {
-    fail(kOp, "sites × offsets must be under {}, got {} × {}", kMaxRows, coords.shape()[0], count);
+    fail(kDeriveSites, "sites × offsets must be under {}, got {} × {}", kMaxRows, coords.shape()[0],
+         count);
   }
   const PerColumn lowest = bound_of("lowest", rule.lowest, columns,
                                     rule.lowest_is_relative ? scaled.low : nullptr, INT64_MIN);
@@ -106,7 +107,7 @@ conv::Derived conv::derive(const Context& context, const Tensor& coords, const B
                              : Tensor::from_values(context, steps, {count, columns});
   Buffer<uint64_t> keys(context, coords.shape()[0] * count);
   visit_dtype<int32_t, int64_t>(coords.dtype(), [&]<class Index>() {
-    for_range(context.stream(), {keys.size(), kOp, kIndexGrain},
+    for_range(context.stream(), {keys.size(), kDeriveSites, kIndexGrain},
               Derive<Index>{lattice, count, scale, cells, lowest, highest},
               coords.view<const Index>(), offsets.view<const int64_t>(), keys.view());
   });
@@ -116,8 +117,8 @@ conv::Derived conv::derive(const Context& context, const Tensor& coords, const B
 
 Tensor derive_sites(const Context& caller, const Tensor& coords, const SiteRule& rule) {
   const Context context = conv::building_context(caller);
-  const Tensor sites = conv::free_coords(kOp, context, "coords", coords);
-  const TensorOperation operation(context.stream(), kOp, {&sites}, {});
+  const Tensor sites = conv::free_coords(kDeriveSites, context, "coords", coords);
+  const TensorOperation operation(context.stream(), kDeriveSites, {&sites}, {});
   return conv::derive(context, sites, Box::around(context, sites), rule).coords;
 }
 

@@ -12,7 +12,7 @@
 namespace skerry {
 namespace {
 
-constexpr std::string_view kOp = "gather_gemm_scatter";
+constexpr std::string_view kGatherGemmScatter = "gather_gemm_scatter";
 
 /// One call. Construction checks all that needs no look at the data.
 class Call {
@@ -25,15 +25,17 @@ class Call {
         options_(options),
         is_outer_(options.form == GemmForm::kTN),
         other_rows_(is_outer_ ? options.b_rows : options.c_rows) {
-    const Arguments arguments(kOp, context);
+    const Arguments arguments(kGatherGemmScatter, context);
     arguments.check("a", a, 2);
     arguments.check("b", b, 2);
-    check_real(kOp, "a", a.dtype());
+    check_real(kGatherGemmScatter, "a", a.dtype());
     arguments.check("b", b, b.shape(), a.dtype());
     if (is_outer_ ? options.c_rows : options.b_rows) {
-      fail(kOp, "{}", is_outer_ ? "form TN takes no c_rows" : "only form TN takes b_rows");
+      fail(kGatherGemmScatter, "{}",
+           is_outer_ ? "form TN takes no c_rows" : "only form TN takes b_rows");
     }
-    if (options.beta != 0 && !options.c) fail(kOp, "beta is {}, but there is no c", options.beta);
+    if (options.beta != 0 && !options.c)
+      fail(kGatherGemmScatter, "beta is {}, but there is no c", options.beta);
     count_ = length_of("a_rows", options.a_rows, a.shape()[0]);
     shape_ = is_outer_ ? outer_shape() : row_shape();
     if (options.c) arguments.check("c", *options.c, shape_, a.dtype());
@@ -64,19 +66,20 @@ class Call {
   int64_t length_of(std::string_view name, const std::optional<Tensor>& rows,
                     int64_t otherwise) const {
     if (rows) {
-      Arguments(kOp, context_).check(name, *rows, 1);
-      check_dtype<int32_t, int64_t>(kOp, name, rows->dtype());
+      Arguments(kGatherGemmScatter, context_).check(name, *rows, 1);
+      check_dtype<int32_t, int64_t>(kGatherGemmScatter, name, rows->dtype());
     }
     const int64_t length = rows ? rows->size() : otherwise;
-    if (length > kMaxRows) fail(kOp, "at most {} rows can be multiplied, got {}", kMaxRows, length);
+    if (length > kMaxRows)
+      fail(kGatherGemmScatter, "at most {} rows can be multiplied, got {}", kMaxRows, length);
     return length;
   }
 
   void check_length(std::string_view name, int64_t otherwise) const {
     const int64_t length = length_of(name, other_rows_, otherwise);
     if (length != count_) {
-      fail(kOp, "{} gives {} rows but {} gives {}", options_.a_rows ? "a_rows" : "a", count_,
-           other_rows_ ? name : "b", length);
+      fail(kGatherGemmScatter, "{} gives {} rows but {} gives {}", options_.a_rows ? "a_rows" : "a",
+           count_, other_rows_ ? name : "b", length);
     }
   }
 
@@ -88,7 +91,7 @@ class Call {
   Dims row_shape() const {
     const int depth_axis = options_.form == GemmForm::kNT ? 1 : 0;
     if (b_.shape()[depth_axis] != a_.shape()[1]) {
-      fail(kOp, "form {} cannot multiply a of shape {} by b of shape {}",
+      fail(kGatherGemmScatter, "form {} cannot multiply a of shape {} by b of shape {}",
            depth_axis == 1 ? "NT" : "NN", a_.shape(), b_.shape());
     }
     check_length("c_rows", count_);
@@ -103,9 +106,10 @@ class Call {
   conv::RowLists check_lists() {
     std::optional<conv::RowList> a;
     std::optional<conv::RowList> other;
-    if (options_.a_rows) a.emplace(kOp, context_, "a_rows", *options_.a_rows, a_.shape()[0], false);
+    if (options_.a_rows)
+      a.emplace(kGatherGemmScatter, context_, "a_rows", *options_.a_rows, a_.shape()[0], false);
     if (other_rows_) {
-      other.emplace(kOp, context_, is_outer_ ? "b_rows" : "c_rows", *other_rows_,
+      other.emplace(kGatherGemmScatter, context_, is_outer_ ? "b_rows" : "c_rows", *other_rows_,
                     is_outer_ ? b_.shape()[0] : shape_[0], /*must_be_distinct=*/!is_outer_);
     }
     conv::RowLists lists{count_};
@@ -154,7 +158,7 @@ class Call {
 
   template <class Product>
   void multiply(const conv::RowLists& lists, const Product& product) const {
-    const TensorOperation operation(context_.stream(), kOp,
+    const TensorOperation operation(context_.stream(), kGatherGemmScatter,
                                     {&product.a, &product.b, if_present(product.epilogue.residual)},
                                     {&product.out});
     visit_platform(context_, [&](auto on) { conv::multiply_listed(on, context_, lists, product); });

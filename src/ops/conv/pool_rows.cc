@@ -23,7 +23,7 @@ using conv::Strip;
 constexpr int64_t kBand = 256;
 
 template <class Index>
-struct MakeKey {
+struct MakeGroupKey {
   SKERRY_HOST_DEVICE void operator()(int64_t row, const Index* groups, uint64_t* keys,
                                      uint64_t* first_bad) const {
     if (groups[row] >= count) lower_to(first_bad, row);
@@ -49,7 +49,7 @@ conv::Sites sort_groups(std::string_view op, const Context& context, const Tenso
   Buffer<uint64_t> keys(context, groups.size());
   auto first_bad = new_verdict<uint64_t>(context);
   visit_dtype<int32_t, int64_t>(groups.dtype(), [&]<class Index>() {
-    for_range(context.stream(), {keys.size(), op}, MakeKey<Index>{count},
+    for_range(context.stream(), {keys.size(), op}, MakeGroupKey<Index>{count},
               groups.view<const Index>(), keys.view(), first_bad.view());
     if (const uint64_t row = read_element(context, first_bad.view()); row != kNone) {
       fail<IndexError>(op, "groups[{}] is {}, but there are {} groups", row,
@@ -191,7 +191,7 @@ Tensor conv::pool_runs(const Context& context, const Tensor& features, const Ten
   constexpr std::string_view kOp = "pool_rows";
   Sites sorted{{context, groups.size()}, {}, 1};
   auto unread = new_verdict<uint64_t>(context);
-  for_range(context.stream(), {groups.size(), kOp}, MakeKey<int32_t>{count},
+  for_range(context.stream(), {groups.size(), kOp}, MakeGroupKey<int32_t>{count},
             groups.view<const int32_t>(), sorted.keys.view(), unread.view());
   return pool_sorted(kOp, context, features, sorted, count, pooling, nullptr);
 }

@@ -98,7 +98,7 @@ struct CopyCount {
 };
 
 template <class Index>
-struct WriteSite {
+struct DecodeSite {
   SKERRY_HOST_DEVICE void operator()(int64_t row, const uint64_t* keys, Index* coords) const {
     Index* site = coords + row * (grid.ndim + 1);
     if (keys[row] != kNone) return grid.site_of(keys[row], site);
@@ -282,7 +282,7 @@ Tensor coords_of(std::string_view op, const Context& context, const Sites& sites
   }
   Tensor coords = Tensor::empty(context, {sites.size(), grid.ndim + 1}, dtype);
   visit_dtype<int32_t, int64_t>(dtype, [&]<class Index>() {
-    for_range(context.stream(), {sites.size(), op, kIndexGrain}, WriteSite<Index>{grid},
+    for_range(context.stream(), {sites.size(), op, kIndexGrain}, DecodeSite<Index>{grid},
               sites.keys.view(), coords.view<Index>());
   });
   return coords;

@@ -17,7 +17,7 @@
 namespace skerry {
 namespace {
 
-constexpr std::string_view kOp = "voxelize";
+constexpr std::string_view kVoxelize = "voxelize";
 constexpr uint64_t kSignBit = uint64_t{1} << 63;
 
 template <class T>
@@ -67,7 +67,7 @@ struct FindExtremes {
 
 /// x, y, z, in the points' own precision.
 template <class T>
-struct Lattice {
+struct VoxelLattice {
   SKERRY_HOST_DEVICE T cell(int axis, T position) const {
     return std::floor((position - origin[axis]) / size[axis]);
   }
@@ -101,7 +101,7 @@ struct KeyPoint {
   }
 
   Cloud<T> cloud;
-  Lattice<T> lattice;
+  VoxelLattice<T> lattice;
   conv::Grid grid;
 };
 
@@ -164,16 +164,17 @@ struct MarkKept {
 };
 
 int64_t checked_cap(std::string_view name, std::optional<int64_t> cap) {
-  if (cap && *cap < 1) fail(kOp, "{} must be at least 1, got {}", name, *cap);
+  if (cap && *cap < 1) fail(kVoxelize, "{} must be at least 1, got {}", name, *cap);
   return cap.value_or(INT64_MAX);
 }
 
 /// Sets the lattice's origin, and returns the number of cells along x, y and z.
 template <class T>
 std::array<double, 3> fit_to_points(const Context& context, const Cloud<T>& cloud,
-                                    Lattice<T>& lattice) {
+                                    VoxelLattice<T>& lattice) {
   auto found = new_verdict<Extremes>(context);
-  for_range(context.stream(), {cloud.size, kOp, kIndexGrain}, FindExtremes<T>{cloud}, found.view());
+  for_range(context.stream(), {cloud.size, kVoxelize, kIndexGrain}, FindExtremes<T>{cloud},
+            found.view());
   const Extremes extremes = read_element(context, found.view());
   std::array<double, 3> cells{1, 1, 1};
   for (int axis = 0; axis < 3 && extremes.lowest[0] != kNone; ++axis) {
@@ -185,13 +186,14 @@ std::array<double, 3> fit_to_points(const Context& context, const Cloud<T>& clou
 
 template <class T>
 std::array<double, 3> fit_to_bounds(const std::array<double, 6>& bounds,
-                                    const std::array<double, 3>& voxel_size, Lattice<T>& lattice) {
+                                    const std::array<double, 3>& voxel_size,
+                                    VoxelLattice<T>& lattice) {
   std::array<double, 3> cells{};
   for (int axis = 0; axis < 3; ++axis) {
     lattice.origin[axis] = static_cast<T>(bounds[axis]);
     cells[axis] = std::round((bounds[axis + 3] - bounds[axis]) / voxel_size[axis]);
     if (!std::isfinite(cells[axis]) || cells[axis] < 1) {
-      fail(kOp,
+      fail(kVoxelize,
            "bounds must be finite, the lowest x, y, z and then the highest, at least a voxel "
            "apart, got {}",
            bounds);
@@ -202,12 +204,12 @@ std::array<double, 3> fit_to_bounds(const std::array<double, 6>& bounds,
 
 conv::Grid checked_grid(const std::array<double, 3>& cells) {
   if (std::ranges::max(cells) > kMaxRows || cells[0] * cells[1] * cells[2] >= 0x1p63) {
-    fail(kOp,
+    fail(kVoxelize,
          "the grid would have {} cells along x, y, z, but the limits are {} on an axis and "
          "2^63 in all: give tighter bounds or a larger voxel_size",
          cells, kMaxRows);
   }
-  return conv::Grid::checked(kOp, Dims(cells.rbegin(), cells.rend()));
+  return conv::Grid::checked(kVoxelize, Dims(cells.rbegin(), cells.rend()));
 }
 
 /// The sum of `marks` but the last, which receives it. Waits.
@@ -220,13 +222,13 @@ template <class T>
 Voxels voxelize_cloud(const Context& context, const Cloud<T>& cloud,
                       const std::array<double, 3>& voxel_size, const VoxelizeOptions& options) {
   const Stream& stream = context.stream();
-  const Range each_point{cloud.size, kOp, kIndexGrain};
+  const Range each_point{cloud.size, kVoxelize, kIndexGrain};
   const int64_t max_voxels = checked_cap("max_voxels", options.max_voxels);
   const int64_t max_points = checked_cap("max_points_per_voxel", options.max_points_per_voxel);
-  Lattice<T> lattice{};
+  VoxelLattice<T> lattice{};
   std::ranges::copy(voxel_size, lattice.size);
   if (!std::ranges::all_of(lattice.size, [](T size) { return std::isfinite(size) && size > 0; })) {
-    fail(kOp, "voxel_size must be positive and finite, got {}", voxel_size);
+    fail(kVoxelize, "voxel_size must be positive and finite, got {}", voxel_size);
   }
   const conv::Grid grid =
       checked_grid(options.bounds ? fit_to_bounds(*options.bounds, voxel_size, lattice)
@@ -259,7 +261,8 @@ Voxels voxelize_cloud(const Context& context, const Cloud<T>& cloud,
             numbers.const_view(), voxels.features.view<T>(), voxels.coords.view<int32_t>(),
             voxels.counts.view<int32_t>(), point_to_voxel);
   if (options.max_voxels || options.max_points_per_voxel) {
-    for_range(stream, {cloud.size, kOp}, MarkKept{}, point_to_voxel.as_const(), numbers.view());
+    for_range(stream, {cloud.size, kVoxelize}, MarkKept{}, point_to_voxel.as_const(),
+              numbers.view());
     voxels.num_over_cap = counted.in_range - scan_marks(context, numbers);
   }
   return voxels;
@@ -269,14 +272,15 @@ Voxels voxelize_cloud(const Context& context, const Cloud<T>& cloud,
 
 Voxels voxelize(const Context& context, const Tensor& points,
                 const std::array<double, 3>& voxel_size, const VoxelizeOptions& options) {
-  Arguments(kOp, context).check("points", points, 2);
-  check_dtype<float, double>(kOp, "points", points.dtype());
+  Arguments(kVoxelize, context).check("points", points, 2);
+  check_dtype<float, double>(kVoxelize, "points", points.dtype());
   const Dims& shape = points.shape();
-  if (shape[1] < 3) fail(kOp, "points must have columns x, y and z at least, got shape {}", shape);
+  if (shape[1] < 3)
+    fail(kVoxelize, "points must have columns x, y and z at least, got shape {}", shape);
   if (shape[0] >= kMaxRows)
-    fail(kOp, "points must have fewer than {} rows, got {}", kMaxRows, shape[0]);
+    fail(kVoxelize, "points must have fewer than {} rows, got {}", kMaxRows, shape[0]);
   const Tensor rows = with_dense_rows(context, points);
-  const TensorOperation operation(context.stream(), kOp, {&rows}, {});
+  const TensorOperation operation(context.stream(), kVoxelize, {&rows}, {});
   return visit_dtype<float, double>(points.dtype(), [&]<class T>() {
     return voxelize_cloud(context, Cloud<T>{rows.data<T>(), shape[0], shape[1], rows.strides()[0]},
                           voxel_size, options);

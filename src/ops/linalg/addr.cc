@@ -14,7 +14,7 @@
 namespace skerry {
 namespace {
 
-constexpr std::string_view kOp = "addr";
+constexpr std::string_view kAddr = "addr";
 
 std::string text_of(const Scalar& number) {
   if (number.dtype() == DType::kBool) return number.integer() != 0 ? "true" : "false";
@@ -47,11 +47,11 @@ void check_coefficient(std::string_view name, const Scalar& number, DType dtype)
     need = "real";
   }
   if (!need.empty()) {
-    fail<TypeError>(kOp, "{} must be {} for a result of {}, got {}", name, need, name_of(dtype),
+    fail<TypeError>(kAddr, "{} must be {} for a result of {}, got {}", name, need, name_of(dtype),
                     text_of(number));
   }
   if (!is_in_range(number, dtype)) {
-    fail(kOp, "{} must be in the range of {}, got {}", name, name_of(dtype), text_of(number));
+    fail(kAddr, "{} must be in the range of {}, got {}", name, name_of(dtype), text_of(number));
   }
 }
 
@@ -59,13 +59,13 @@ void check_coefficient(std::string_view name, const Scalar& number, DType dtype)
 
 Tensor addr(const Context& context, const Tensor& m, const Tensor& x, const Tensor& y,
             const AddrOptions& options) {
-  const Arguments arguments(kOp, context);
+  const Arguments arguments(kAddr, context);
   arguments.check("x", x, 1);
   arguments.check("y", y, 1);
   if (!dense::is_host_number(context, m)) arguments.check_device("m", m.device());
   const Dims shape{x.size(), y.size()};
   if (!broadcasts_to(m.shape(), shape)) {
-    fail(kOp, "m must broadcast to shape {}, got {}", shape, m.shape());
+    fail(kAddr, "m must broadcast to shape {}, got {}", shape, m.shape());
   }
   const DType dtype = promote_types(m.dtype(), promote_types(x.dtype(), y.dtype()));
   check_coefficient("beta", options.beta, dtype);
@@ -80,7 +80,7 @@ Tensor addr(const Context& context, const Tensor& m, const Tensor& x, const Tens
     return dense::addr_kernel(on, dtype, ignores_m ? Scalar(1) : options.beta, options.alpha);
   });
   return dense::run_promoted(
-      context, {kOp, inputs, dtype, if_present(options.out), {"m", "x", "y"}}, dtype, kernel);
+      context, {kAddr, inputs, dtype, if_present(options.out), {"m", "x", "y"}}, dtype, kernel);
 }
 
 }  // namespace skerry

@@ -22,7 +22,7 @@ using dense::columns_of;
 using dense::followed_by;
 using dense::rows_of;
 
-constexpr std::string_view kOp = "matmul";
+constexpr std::string_view kMatmul = "matmul";
 
 bool has_blas_rows(const Tensor& matrices) {
   const int64_t row_stride = matrices.strides()[matrices.ndim() - 2];
@@ -72,7 +72,8 @@ void multiply_into(const Context& context, Tensor a, const Tensor& b, Dims batch
   const Factor right(context, b, product.dtype(), batch);
   const blas::Batch steps{left.stored.shape()[0], left.stored.strides()[0],
                           right.stored.strides()[0], rows_of(a) * columns_of(b)};
-  const TensorOperation operation(context.stream(), kOp, {&left.stored, &right.stored}, {&product});
+  const TensorOperation operation(context.stream(), kMatmul, {&left.stored, &right.stored},
+                                  {&product});
   dense::visit_blas_type(product.dtype(), [&]<class T>() {
     blas::gemm_batched<T>(context, left.transpose, right.transpose, T(1), left.first<T>(),
                           right.first<T>(), T(0), {product.view<T>(), rows_of(a), columns_of(b)},
@@ -83,26 +84,26 @@ void multiply_into(const Context& context, Tensor a, const Tensor& b, Dims batch
 }  // namespace
 
 Tensor matmul(const Context& context, const Tensor& a, const Tensor& b, OptionalOut out) {
-  const Arguments arguments(kOp, context);
+  const Arguments arguments(kMatmul, context);
   arguments.check_device("a", a.device());
   arguments.check_device("b", b.device());
   const DType dtype = promote_types(a.dtype(), b.dtype());
   if (kind_of(dtype) < DTypeKind::kFloat) {
-    fail<TypeError>(kOp, "a or b must be floating-point or complex, got {} and {}",
+    fail<TypeError>(kMatmul, "a or b must be floating-point or complex, got {} and {}",
                     name_of(a.dtype()), name_of(b.dtype()));
   }
   if (a.ndim() == 0 || b.ndim() == 0) {
-    fail(kOp, "a and b must have axes, got shapes {} and {}", a.shape(), b.shape());
+    fail(kMatmul, "a and b must have axes, got shapes {} and {}", a.shape(), b.shape());
   }
   const Tensor left = a.ndim() == 1 ? a.reshape({1, a.size()}) : a;
   const Tensor right = b.ndim() == 1 ? b.reshape({b.size(), 1}) : b;
   Dims batch = batch_of(left);
   if (columns_of(left) != rows_of(right) || !broadcast_into(batch, batch_of(right))) {
-    fail(kOp, "a and b must have shapes [..., m, k] and [..., k, n], got {} and {}", a.shape(),
+    fail(kMatmul, "a and b must have shapes [..., m, k] and [..., k, n], got {} and {}", a.shape(),
          b.shape());
   }
   if (std::max({rows_of(left), columns_of(left), columns_of(right)}) > INT_MAX) {
-    fail(kOp, "a matrix may have at most {} rows and columns, got shapes {} and {}", INT_MAX,
+    fail(kMatmul, "a matrix may have at most {} rows and columns, got shapes {} and {}", INT_MAX,
          a.shape(), b.shape());
   }
   Dims shape = batch;

@@ -13,7 +13,7 @@ namespace rows {
 namespace {
 
 /// Samples at a time, each with a path of some tens of nodes.
-constexpr int64_t kGrain = 1024;
+constexpr int64_t kPathGrain = 1024;
 
 struct Turn {
   int64_t node;
@@ -87,14 +87,14 @@ template <class Tree>
 Paths list_paths(std::string_view op, const Context& context, const Tree& tree, int64_t samples,
                  DType sums, BufferView<uint64_t> first_bad) {
   Paths paths{Buffer<int32_t>::zeros(context, samples + 1), {}, {}, {}};
-  for_range(context.stream(), {samples, op, kGrain}, MeasurePath<Tree>{tree}, paths.starts.view(),
-            first_bad);
+  for_range(context.stream(), {samples, op, kPathGrain}, MeasurePath<Tree>{tree},
+            paths.starts.view(), first_bad);
   exclusive_scan(context, paths.starts);
   const int64_t entries = read_element(context, paths.starts.view(), samples);
   paths.owners = Buffer<int32_t>(context, entries);
   paths.nodes = Tensor::empty(context, {entries}, DType::kInt64);
   paths.signs = Tensor::empty(context, {entries}, sums);
-  for_range(context.stream(), {samples, op, kGrain}, ListPath<Tree>{tree},
+  for_range(context.stream(), {samples, op, kPathGrain}, ListPath<Tree>{tree},
             paths.starts.const_view(), paths.owners.view(), paths.nodes.view<int64_t>(),
             reals_of(paths.signs));
   return paths;
@@ -172,7 +172,7 @@ TreePaths ClassTree::paths(const Context& context, const Tensor& label) const {
   const TensorOperation operation(context.stream(), kOp, {&labels, &branches_},
                                   {&paths.table, &paths.code});
   for_range(
-      context.stream(), {samples, kOp, rows::kGrain},
+      context.stream(), {samples, kOp, rows::kPathGrain},
       rows::ClimbTree{rows::indices_of(labels), branches_.data<int32_t>(), num_classes(), depth_},
       paths.table.view<int64_t>(), paths.code.view<int64_t>());
   return paths;

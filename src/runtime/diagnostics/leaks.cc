@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kHookFrames = 2;
 constexpr size_t kMaxFrames = 32;
 
-struct Record {
+struct LiveBlock {
   uint64_t serial;
   const void* data;
   int64_t bytes;
@@ -23,9 +23,9 @@ struct Record {
   boost::stacktrace::stacktrace stack;  // Addresses alone: names are looked up only when asked for.
 };
 
-struct Records {
+struct LiveBlocks {
   ForkSafeMutex mutex;
-  std::unordered_map<const void*, Record> by_address;
+  std::unordered_map<const void*, LiveBlock> by_address;
   uint64_t next_serial = 0;
 };
 
@@ -34,15 +34,15 @@ struct Records {
 void detail::record_allocation(const Device& device, const void* data, int64_t bytes) {
   if (!is_on(Diagnostic::kLeaks)) return;
   boost::stacktrace::stacktrace stack(kHookFrames, kMaxFrames);
-  auto& records = immortal<Records>();
+  auto& records = immortal<LiveBlocks>();
   const std::lock_guard lock(records.mutex);
   records.by_address.insert_or_assign(
-      data, Record{records.next_serial++, data, bytes, &device, std::move(stack)});
+      data, LiveBlock{records.next_serial++, data, bytes, &device, std::move(stack)});
 }
 
 void detail::forget_allocation(const void* data) {
   if (!is_on(Diagnostic::kLeaks)) return;
-  auto& records = immortal<Records>();
+  auto& records = immortal<LiveBlocks>();
   const std::lock_guard lock(records.mutex);
   records.by_address.erase(data);
 }
@@ -56,23 +56,23 @@ void detail::report_leaks() {
 }
 
 void set_leak_check(bool on) {
-  auto& records = immortal<Records>();
+  auto& records = immortal<LiveBlocks>();
   const std::lock_guard lock(records.mutex);
   if (!on || !detail::is_on(detail::Diagnostic::kLeaks)) records.by_address.clear();
   detail::switch_diagnostic(detail::Diagnostic::kLeaks, on);
 }
 
 std::vector<LiveAllocation> live_allocations() {
-  std::vector<Record> live;
+  std::vector<LiveBlock> live;
   {
-    auto& records = immortal<Records>();
+    auto& records = immortal<LiveBlocks>();
     const std::lock_guard lock(records.mutex);
     for (const auto& entry : records.by_address) live.push_back(entry.second);
   }
-  std::ranges::sort(live, {}, &Record::serial);
+  std::ranges::sort(live, {}, &LiveBlock::serial);
   std::vector<LiveAllocation> result;
   result.reserve(live.size());
-  for (const Record& record : live) {
+  for (const LiveBlock& record : live) {
     result.push_back({record.data, record.bytes, record.device->name(), to_string(record.stack)});
   }
   return result;

@@ -57,14 +57,14 @@ void scale_strided(const Stream& stream, std::string_view op, BufferView<T> elem
             elements);
 }
 
-#define SKERRY_INSTANTIATE(T)                                                                      \
+#define SKERRY_INSTANTIATE_STRIDED(T)                                                              \
   template void copy_strided(const Stream&, std::string_view, BufferView<const T>, const Strided&, \
                              BufferView<T>, const Strided&);                                       \
   template void scale_strided(const Stream&, std::string_view, BufferView<T>, const Strided&, T)
 
-SKERRY_INSTANTIATE(float);
-SKERRY_INSTANTIATE(double);
-SKERRY_INSTANTIATE(std::complex<float>);
-SKERRY_INSTANTIATE(std::complex<double>);
+SKERRY_INSTANTIATE_STRIDED(float);
+SKERRY_INSTANTIATE_STRIDED(double);
+SKERRY_INSTANTIATE_STRIDED(std::complex<float>);
+SKERRY_INSTANTIATE_STRIDED(std::complex<double>);
 
 }  // namespace skerry::detail
