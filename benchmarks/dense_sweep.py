@@ -18,7 +18,8 @@ from harness import Work, in_turn, print_table
 TARGET = 0.95
 SIDES = (64, 512, 2048)
 REALS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-NUMBERS = (*REALS, torch.int32, torch.int64)
+INTEGERS = (torch.uint8, torch.int16, torch.int32, torch.int64)
+NUMBERS = (*REALS, *INTEGERS, torch.complex64)
 
 # Each takes a matrix of twice the size.
 LAYOUTS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
@@ -38,47 +39,70 @@ class Case(NamedTuple):
 
 def calls(x: torch.Tensor, y: torch.Tensor) -> Iterator[tuple[str, Work, Work]]:
     a, b = sk.asarray(x), sk.asarray(y)
-    is_real = x.is_floating_point()
+    is_ordered = not x.is_complex()
+    is_inexact = x.is_floating_point() or x.is_complex()
 
     def both(name: str, *arguments: torch.Tensor) -> tuple[str, Work, Work]:
         own = partial(getattr(sk, name), *map(sk.asarray, arguments))
         return name, own, partial(getattr(torch, name), *arguments)
 
-    for name in ("add", "subtract", "multiply", "maximum", "less", *["divide"] * is_real):
+    for name in ("add", "subtract", "multiply", "not_equal", *["maximum", "less"] * is_ordered):
         yield both(name, x, y)
-    for name in ("negative", "abs", *["sqrt", "exp", "log", "isnan", "isfinite"] * is_real):
+    for name in ("negative", "abs", *["sqrt", "exp", "log", "isnan", "isfinite"] * is_inexact):
         yield both(name, x)
-    yield both("where", x < y, x, y)
+    if is_inexact:
+        yield both("divide", x, y)
+    mask = x.real < y.real
+    yield both("where", mask, x, y)
+    if x.dtype == torch.uint8:
+        yield both("any", mask)
     yield both("addr", x, y[:, 0].clone(), y[0].clone())
     yield "add a row", partial(sk.add, a, b[0]), partial(torch.add, x, y[0])
     yield "times a number", partial(sk.multiply, a, 3), partial(torch.mul, x, 3)
-    other: Any = "float64" if x.dtype == torch.float32 else "float32"
+    yield "a number minus", partial(sk.subtract, 3, a), partial(torch.rsub, x, 3)
+    other: Any = {torch.float32: "float64", torch.complex64: "complex128"}.get(x.dtype, "float32")
     peer = partial(x.to, getattr(torch, other), memory_format=torch.contiguous_format)
     yield "astype", partial(sk.astype, a, other), peer
     for axis in (None, 0, 1):
         dim = (0, 1) if axis is None else axis
         yield f"sum, axis {axis}", partial(sk.sum, a, axis), partial(x.sum, dim)
-        yield f"max, axis {axis}", partial(sk.max, a, axis), partial(x.amax, dim)
-        for ord in (1, 2, torch.inf) if is_real else ():
+        if is_ordered:
+            yield f"max, axis {axis}", partial(sk.max, a, axis), partial(x.amax, dim)
+        for ord in (1, 2, torch.inf) if is_inexact else ():
             own = partial(sk.linalg.vector_norm, a, ord, axis)
             yield f"norm {ord}, axis {axis}", own, partial(torch.linalg.vector_norm, x, ord, axis)
+
+
+def matrix_calls(x: torch.Tensor) -> Iterator[tuple[str, Work, Work]]:
+    a = sk.asarray(x)
+    yield "matmul", partial(sk.matmul, a, a), partial(torch.matmul, x, x)
+    yield (
+        "matmul, transposed",
+        partial(sk.matmul, a, sk.asarray(x.mT)),
+        partial(torch.matmul, x, x.mT),
+    )
+    if x.element_size() == 2:
+        return
+    own, peer = sk.linalg.lu_factor(a), torch.linalg.lu_factor(x)
+    yield "lu_factor", partial(sk.linalg.lu_factor, a), partial(torch.linalg.lu_factor, x)
+    yield "lu_solve", partial(sk.linalg.lu_solve, *own, a), partial(torch.linalg.lu_solve, *peer, x)
+    yield "lu_unpack", partial(sk.linalg.lu_unpack, *own), partial(torch.lu_unpack, *peer)
 
 
 def cases() -> Iterator[Case]:
     for side in SIDES:
         for dtype in NUMBERS:
-            pair = (1 + 9 * torch.rand(2, side, 2 * side)).to(dtype)
+            drawn = dtype if dtype.is_complex else torch.float32
+            pair = (1 + 9 * torch.rand(2, side, 2 * side, dtype=drawn)).to(dtype)
             for layout, arrange in LAYOUTS.items():
                 variant = f"{str(dtype).removeprefix('torch.')}, {layout}, {side}²"
                 for op, own, peer in calls(arrange(pair[0]), arrange(pair[1])):
                     yield Case(op, variant, own, peer)
-    for dtype in REALS[:2]:
+    for dtype in (*REALS, torch.complex64):
         for count, side in ((4096, 4), (4096, 8), (256, 32), (1, 512)):
-            x = torch.randn(count, side, side, dtype=dtype)
-            a, variant = sk.asarray(x), f"{str(dtype).removeprefix('torch.')}, {count} of {side}²"
-            yield Case("matmul", variant, partial(sk.matmul, a, a), partial(torch.matmul, x, x))
-            own, peer = partial(sk.linalg.lu_factor, a), partial(torch.linalg.lu_factor, x)
-            yield Case("lu_factor", variant, own, peer)
+            variant = f"{str(dtype).removeprefix('torch.')}, {count} of {side}²"
+            for op, own, peer in matrix_calls(torch.randn(count, side, side, dtype=dtype)):
+                yield Case(op, variant, own, peer)
 
 
 def speedup(case: Case, rounds: int) -> float:

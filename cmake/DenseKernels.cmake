@@ -9,7 +9,7 @@ function(skerry_dense_kernels part)
   # errno and traps would keep square roots and selections scalar. Without contraction, a loop's
   # body and its tail round alike. Unrolled and vectorised tails would treble the code.
   set_property(SOURCE ${ARG_LOOPS} APPEND PROPERTY COMPILE_OPTIONS
-    -fno-math-errno -fno-trapping-math -ffp-contract=off)
+    -fno-math-errno -fno-trapping-math -ffp-contract=off -fopenmp-simd)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     set_property(SOURCE ${ARG_LOOPS} APPEND PROPERTY COMPILE_OPTIONS
       --param=vect-epilogues-nomask=0 --param=max-completely-peel-times=8)

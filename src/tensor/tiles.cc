@@ -41,16 +41,19 @@ void gather_lines(Patch from, Patch to, TileSize size) {
   for (int64_t line = 0; line < size.height; ++line) {
     const std::byte* source = from.data + line * from.pitch;
     std::byte* target = to.data + line * to.pitch;
-    for (int64_t first = 0; first < size.width; first += kRun) {
-      if (streams) prefetch(source + first * step, kPrefetchBytes, kRun * step);
-      const int64_t end = std::min(first + kRun, size.width);
+    const auto move = [=](int64_t i) {
+      Word word;
+      std::memcpy(&word, source + i * step, sizeof(Word));
+      std::memcpy(target + i * sizeof(Word), &word, sizeof(Word));
+    };
+    int64_t done = 0;
+    for (; done + kRun <= size.width; done += kRun) {
+      if (streams) prefetch(source + done * step, kPrefetchBytes, kRun * step);
       SKERRY_INDEPENDENT_LOOP
-      for (int64_t i = first; i < end; ++i) {
-        Word word;
-        std::memcpy(&word, source + i * step, sizeof(Word));
-        std::memcpy(target + i * sizeof(Word), &word, sizeof(Word));
-      }
+      for (int64_t i = done; i < done + kRun; ++i) move(i);
     }
+    SKERRY_INDEPENDENT_LOOP
+    for (int64_t i = done; i < size.width; ++i) move(i);
   }
 }
 

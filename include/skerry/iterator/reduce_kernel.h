@@ -87,6 +87,10 @@ struct ReduceKernel {
   void (*finish)(const void* reducer, const void* states, void* results, int64_t count) = nullptr;
   int64_t shortest_line = 64;  ///< Fewer terms are transposed for `fold_across`.
   Launch* launch = nullptr;
+
+  /// As `fold_along`, for terms `step` bytes apart. Without it they are first copied into the
+  /// cache.
+  void (*fold_strided)(void* states, Lines lines, int64_t step) = nullptr;
 };
 
 template <class Reducer>

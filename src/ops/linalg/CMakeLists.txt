@@ -6,7 +6,10 @@ endif()
 skerry_device_sources(pivots.cc)
 
 skerry_add_part(linalg
-  SOURCES addr.cc cpu/addr.cc cpu/lapack.cc cpu/shared_lu.cc lu.cc matmul.cc pivots.cc ${cuda_solver}
+  SOURCES
+    addr.cc cpu/addr.cc cpu/lapack.cc cpu/product.cc cpu/shared_lu.cc lu.cc matmul.cc pivots.cc
+    ${cuda_solver}
   USES elementwise iterator libraries
-  LIBRARIES skerry_cuda_runtime)
+  LIBRARIES hwy::hwy skerry_cuda_runtime)
+skerry_sanitize_lightly(cpu/product.cc)
 skerry_dense_kernels(linalg LOOPS cpu/addr.cc CUDA cuda/addr.cu DISPATCH addr.cc)

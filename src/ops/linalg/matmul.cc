@@ -2,11 +2,13 @@
 #include <algorithm>
 #include <climits>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "base/check.h"
 #include "ops/iterator/elements.h"
 #include "ops/linalg/batch.h"
+#include "ops/linalg/cpu/product.h"
 #include "skerry/dense/copy.h"
 #include "skerry/dense/linalg.h"
 #include "skerry/dense/promotion.h"
@@ -56,18 +58,28 @@ struct Factor {
             rows_of(stored) == 1 ? columns_of(stored) : stored.strides()[1]};
   }
 
+  template <class T>
+  typename dense::RealProduct<T>::Factor strided() const {
+    const int64_t between_rows = stored.strides()[1];
+    if (transpose == blas::Transpose::kNo)
+      return {stored.data<T>(), stored.strides()[0], between_rows, 1};
+    return {stored.data<T>(), stored.strides()[0], 1, between_rows};
+  }
+
   Tensor stored;
   blas::Transpose transpose = blas::Transpose::kNo;
 };
 
 /// `product` is packed, and has elements, as `a` and `b` have.
-void multiply_into(const Context& context, Tensor a, const Tensor& b, Dims batch,
-                   const Tensor& product) {
+void multiply_into(const Context& context, Tensor a, Tensor b, Dims batch, const Tensor& product) {
   // One tall product is faster than many with the same right factor.
   if (b.ndim() == 2 && a.is_contiguous() && a.size() / columns_of(a) <= INT_MAX) {
     a = a.reshape({-1, columns_of(a)});
     batch.clear();
   }
+  // A long row of results lies as a column does, which BLAS has a faster routine for.
+  if (rows_of(a) == 1 && !dense::suits_micro_kernel(1, columns_of(b), columns_of(a)))
+    std::tie(a, b) = std::pair(b.transpose(), a.transpose());
   const Factor left(context, a, product.dtype(), batch);
   const Factor right(context, b, product.dtype(), batch);
   const blas::Batch steps{left.stored.shape()[0], left.stored.strides()[0],
@@ -75,6 +87,15 @@ void multiply_into(const Context& context, Tensor a, const Tensor& b, Dims batch
   const TensorOperation operation(context.stream(), kMatmul, {&left.stored, &right.stored},
                                   {&product});
   dense::visit_blas_type(product.dtype(), [&]<class T>() {
+    if constexpr (std::is_floating_point_v<T>) {
+      const int64_t m = rows_of(a);
+      const int64_t n = columns_of(b);
+      if (product.device() == cpu() && dense::suits_micro_kernel(m, n, columns_of(a))) {
+        return dense::queue_product<T>(
+            context, {steps.count, m, n, columns_of(a), left.strided<T>(), right.strided<T>(),
+                      product.mutable_data<T>(), n});
+      }
+    }
     blas::gemm_batched<T>(context, left.transpose, right.transpose, T(1), left.first<T>(),
                           right.first<T>(), T(0), {product.view<T>(), rows_of(a), columns_of(b)},
                           steps);

@@ -1,5 +1,5 @@
 skerry_add_part(reduce
-  SOURCES cpu/norms.cc reductions.cc cpu/kernels.cc cpu/sums.cc
+  SOURCES cpu/norms.cc reductions.cc cpu/kernels.cc cpu/lanewise.cc cpu/sums.cc
   USES iterator
   LIBRARIES hwy::hwy skerry_cuda_runtime)
 skerry_dense_kernels(reduce

@@ -1,7 +1,7 @@
 // More forms of the iterator's loops, for the ops whose speed is worth the further code.
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -9,6 +9,7 @@
 
 #include "simd/targets.h"
 #include "skerry/iterator/map_kernel.h"
+#include "skerry/iterator/reduce_kernel.h"
 
 namespace skerry::dense {
 
@@ -42,14 +43,6 @@ template <class T>
 struct Strided {
   T operator[](int64_t i) const { return *reinterpret_cast<const T*>(data + i * step); }
 
-  template <int64_t kCount>
-  std::array<T, kCount> gather(int64_t first) const {
-    detail::prefetch(data + first * step, detail::kPrefetchBytes, 1);
-    std::array<T, kCount> run;
-    for (int64_t i = 0; i < kCount; ++i) run[i] = (*this)[first + i];
-    return run;
-  }
-
   const std::byte* data;
   int64_t step;
 };
@@ -57,11 +50,13 @@ struct Strided {
 /// A `MapKernel::strided_loop`, for a function without members.
 template <class Function, class Out, class... In>
 void strided_loop(std::byte* const* operands, const int64_t* steps, int64_t count) {
-  constexpr int64_t kRun = 4;
+  constexpr int64_t kRun = 8;
   const auto map = [count, out = reinterpret_cast<Out*>(operands[0])](Strided<In>... in) {
     int64_t i = 0;
     for (; i + kRun <= count; i += kRun) {
-      detail::map_arrays(Function(), kRun, out + i, in.template gather<kRun>(i).data()...);
+      (detail::prefetch(in.data + i * in.step, detail::kPrefetchBytes, 128), ...);
+#pragma omp simd
+      for (int64_t k = 0; k < kRun; ++k) out[i + k] = static_cast<Out>(Function()(in[i + k]...));
     }
 #pragma GCC unroll 1
     for (; i < count; ++i) out[i] = static_cast<Out>(Function()(in[i]...));
@@ -71,13 +66,36 @@ void strided_loop(std::byte* const* operands, const int64_t* steps, int64_t coun
   }(std::index_sequence_for<In...>());
 }
 
-/// `detail::cpu_map_kernel` with those two loops where they pay. Elements under 8 bytes are better
-/// gathered and then taken as vectors.
+/// A `ReduceKernel::fold_strided`, for a reducer whose terms and sums need none of its members.
+template <class Reducer, class In>
+void fold_strided(void* memory, detail::Lines lines, int64_t step) {
+  using Loops = detail::ReduceLoops<Reducer, In>;
+  constexpr int64_t kChains = 8;
+  const Reducer reducer{};
+  for (int64_t line = 0; line < lines.height; ++line) {
+    const Strided<In> x{lines.data + line * lines.pitch, step};
+    typename Loops::State chains[kChains];
+    std::fill_n(chains, kChains, reducer.identity());
+    int64_t i = 0;
+    for (; i + kChains <= lines.width; i += kChains) {
+      detail::prefetch(x.data + i * step, detail::kPrefetchBytes, 128);
+      for (int64_t k = 0; k < kChains; ++k)
+        chains[k] = reducer.combine(chains[k], reducer.term(x[i + k]));
+    }
+    Loops::template fold_halves<kChains / 2>(reducer, chains);
+    for (; i < lines.width; ++i) chains[0] = reducer.combine(chains[0], reducer.term(x[i]));
+    auto& state = static_cast<typename Loops::State*>(memory)[line];
+    state = reducer.combine(state, chains[0]);
+  }
+}
+
+/// `detail::cpu_map_kernel` with the two direct loops where they pay. Elements under 8 bytes are
+/// better gathered and then taken as vectors.
 template <class Function, class Out, class In, class... Others>
 detail::MapKernel direct_map_kernel() {
   detail::MapKernel kernel = detail::cpu_map_kernel<Out, In, Others...>(Function());
   if constexpr (std::is_arithmetic_v<In> && sizeof(In) == 8) {
-    kernel.strided_loop = strided_loop<Function, Out, In, Others...>;
+    kernel.strided_loop = detail::vectorised<&strided_loop<Function, Out, In, Others...>, In>();
   }
   if constexpr (std::is_arithmetic_v<Out> && sizeof(Out) >= 4 && sizeof...(Others) == 1) {
     kernel.uniform_loop = detail::vectorised<&uniform_loop<Function, Out, In>, Out>();

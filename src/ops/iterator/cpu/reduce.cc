@@ -98,7 +98,10 @@ class Reduction {
     const int64_t element = itemsize(stored_);
     const bool is_ready =
         stored_ == kernel_.input && reinterpret_cast<uintptr_t>(walk_.data[1]) % element == 0;
-    const bool in_place = is_ready && (along_ ? terms() : outputs()).strides[1] == element;
+    const bool is_packed = (along_ ? terms() : outputs()).strides[1] == element;
+    takes_steps_ = is_ready && along_ && !is_packed && kernel_.fold_strided != nullptr &&
+                   (terms_inside || outputs().extent == 1);
+    const bool in_place = is_ready && (is_packed || takes_steps_);
     // Half of a stage's buffer, so that it stays in the L1 cache.
     const int64_t staged = detail::kTileBytes / 2 / std::max(element, itemsize(kernel_.input));
     const int64_t most_outputs = std::min(
@@ -145,6 +148,11 @@ class Reduction {
       TileSize size{std::min(tile_terms_, terms().extent - first), group.size};
       if (joins_rows_) {
         fold_joined(patch, size, states);
+        continue;
+      }
+      if (takes_steps_) {
+        kernel_.fold_strided(states, {patch.data, patch.pitch, size.width, size.height},
+                             patch.step);
         continue;
       }
       if (!along_) {
@@ -199,8 +207,9 @@ class Reduction {
   DType stored_;
   detail::ReduceKernel kernel_;
 
-  bool along_ = false;       ///< A tile's lines are terms of one output, and not one term of many.
-  bool joins_rows_ = false;  ///< The outputs are the columns of a narrow matrix without gaps.
+  bool along_ = false;        ///< A tile's lines are terms of one output, and not one term of many.
+  bool joins_rows_ = false;   ///< The outputs are the columns of a narrow matrix without gaps.
+  bool takes_steps_ = false;  ///< Terms with gaps are read where they lie.
   int64_t tile_terms_ = 0;
   int64_t tile_outputs_ = 0;
   int64_t tiles_per_line_;

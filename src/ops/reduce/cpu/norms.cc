@@ -4,6 +4,8 @@
 // that stay in the cache, by a few passes that do.
 #include <algorithm>
 
+#include "ops/iterator/cpu/loops.h"
+#include "ops/reduce/cpu/lanewise.h"
 #include "ops/reduce/cpu/sums.h"
 #include "ops/reduce/norms.h"
 #include "ops/reduce/reducers.h"
@@ -42,12 +44,26 @@ struct Terms {
   Lines lines;
 };
 
+template <class T, int kOrd>
+ReduceKernel power_kernel(DType dtype) {
+  const PowerSum<T, Fixed<kOrd>> reducer{};
+  if constexpr (std::is_same_v<T, float>) {
+    return kernel_with<T>(reducer, sum_loops(Term{kOrd}, dtype), dtype);
+  } else if constexpr (std::is_same_v<T, double> && kOrd > 0) {
+    ReduceKernel kernel = kernel_with<T>(reducer, float64_sum_loops(Term{kOrd}), dtype);
+    kernel.fold_strided = fold_strided<PowerSum<T, Fixed<kOrd>>, T>;
+    return kernel;
+  } else {
+    return cpu_reduce_kernel<T>(reducer);
+  }
+}
+
 /// Plain sums of squares, and Blue's method only for a block in which one of them is not safe.
 template <class T, bool kAlong>
 void fold_squares(const void* /*reducer*/, void* memory, Lines lines) {
   using Guarded = detail::ReduceLoops<SquareSums, T>;
   const Terms<T, kAlong> tile{lines};
-  const ReduceKernel plain = cpu_reduce_kernel<T>(PowerSum<T, Fixed<2>>());
+  const ReduceKernel plain = power_kernel<T, 2>(kElementType<T>);
   for (int64_t first = 0; first < tile.states(); first += kBlockStates) {
     auto* states = static_cast<SquareSums::State*>(memory) + first;
     const auto block = tile.block(first, kBlockStates, 0, tile.terms());
@@ -133,11 +149,7 @@ ReduceKernel plain_kernel(int ord, DType dtype) {
   if constexpr (kOrd < (std::is_same_v<Real<T>, float> ? 3 : 1)) {
     if (ord != kOrd) return plain_kernel<T, kOrd + 1>(ord, dtype);
   }
-  if constexpr (std::is_same_v<T, float>) {
-    return float_sum_kernel(PowerSum<T, Fixed<kOrd>>(), Term{kOrd}, dtype);
-  } else {
-    return cpu_reduce_kernel<T>(PowerSum<T, Fixed<kOrd>>());
-  }
+  return power_kernel<T, kOrd>(dtype);
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include "ops/reduce/cpu/sums.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
+#include <utility>
 
 #include "base/visit_dtype.h"
 #include "simd/targets.h"
@@ -28,6 +30,9 @@ using OneDouble = hn::CappedTag<double, 1>;
 constexpr int64_t kFloats = simd::HWY_NAMESPACE::kLanes<float>;
 constexpr int64_t kDoubles = hn::MaxLanes(Doubles());
 constexpr int64_t kParts = kFloats / kDoubles;
+
+/// Beside a larger sum, the powers that float32 lost to underflow are nothing.
+constexpr float kLeastSafePower = 0x1p-80F;
 
 constexpr bool is_power(Term term) { return term == Term::kSquare || term == Term::kCube; }
 
@@ -67,7 +72,7 @@ HWY_INLINE void add_floats(Sums* sums, Floats x) {
 /// Adds the terms of `kFloats` elements from each of up to eight places to `kParts` vectors.
 ///
 /// So few terms of a half are first added in float32, where that cannot overflow or underflow. An
-/// eighth of a bfloat16 is exact there, but its square is not in range.
+/// eighth of a bfloat16 is exact there, but its powers may be out of range.
 template <Term kTerm, class T, class... Others>
 HWY_INLINE void add_vectors(Sums* sums, const T* x, const Others*... others) {
   const Doubles d;
@@ -84,6 +89,16 @@ HWY_INLINE void add_vectors(Sums* sums, const T* x, const Others*... others) {
     for (const T* from : {x, others...}) sum = add_term<kTerm>(floats, sum, load_wide(from));
     add_floats<Term::kValue>(sums, sum);
   } else if constexpr (is_power(kTerm)) {
+    Floats sum = hn::Zero(floats);
+    Floats any_bits = hn::Zero(floats);
+    for (const T* from : {x, others...}) {
+      sum = add_term<kTerm>(floats, sum, load_wide(from));
+      any_bits = hn::Or(any_bits, load_wide(from));
+    }
+    const auto lost_nothing =
+        hn::Or(hn::Gt(sum, hn::Set(floats, kLeastSafePower)), hn::Eq(any_bits, hn::Zero(floats)));
+    if (hn::AllTrue(floats, hn::And(lost_nothing, hn::Le(sum, hn::Set(floats, FLT_MAX)))))
+      return add_floats<Term::kValue>(sums, sum);
     for (const T* from : {x, others...}) add_floats<kTerm>(sums, load_wide(from));
   } else {
     Floats sum = hn::Zero(floats);
@@ -159,8 +174,7 @@ HWY_INLINE double sum_vectors(const T* x, int64_t count, const Lookahead<T>& ahe
     // Values of float32 may cancel, and then every digit counts.
     if constexpr (!std::is_same_v<T, float> || kTerm != Term::kValue) {
       const double sum = sum_through_floats<kTerm>(x, count, ahead);
-      // Beside a larger sum, the powers that float32 lost to underflow are nothing.
-      if (std::isfinite(sum) && (!is_power(kTerm) || sum > 0x1p-80)) return sum;
+      if (std::isfinite(sum) && (!is_power(kTerm) || sum > kLeastSafePower)) return sum;
     }
     return sum_in_doubles<kTerm>(x, count, ahead);
   }
@@ -195,29 +209,30 @@ HWY_INLINE void add_lines(double* states, int64_t width, const Lookahead<T>& ahe
   for (; i < width; ++i) ((states[i] = add_one<kTerm>(states[i], x[i])), ...);
 }
 
-/// In the order of `ReduceLoops::fold_across`.
+/// As `ReduceLoops::fold_across`. Halves take more lines at a time, to be widened less often.
 template <Term kTerm, class T>
 void add_across(const void* /*reducer*/, void* memory, Lines lines) {
+  constexpr int64_t kStreams = sizeof(T) == 2 ? 8 : 4;
   auto* states = static_cast<double*>(memory);
   const Lookahead<T> ahead(lines, detail::kPrefetchBytes / 4);
-  const int64_t quarter = lines.height / 4;
-  for (int64_t line = 0; line < quarter; ++line) {
-    add_lines<kTerm>(states, lines.width, ahead, lines.line<T>(line), lines.line<T>(line + quarter),
-                     lines.line<T>(line + 2 * quarter), lines.line<T>(line + 3 * quarter));
-  }
-  for (int64_t line = 4 * quarter; line < lines.height; ++line) {
+  const int64_t share = lines.height / kStreams;
+  [&]<size_t... kStream>(std::index_sequence<kStream...>) HWY_ATTR {
+    for (int64_t line = 0; line < share; ++line)
+      add_lines<kTerm>(states, lines.width, ahead, lines.line<T>(line + kStream * share)...);
+  }(std::make_index_sequence<kStreams>());
+  for (int64_t line = kStreams * share; line < lines.height; ++line) {
     add_lines<kTerm>(states, lines.width, ahead, lines.line<T>(line));
   }
 }
 
 template <class T, Term... kTerms>
-SumLoops loops_among(Term term) {
-  constexpr SumLoops kLoops[] = {{add_along<kTerms, T>, add_across<kTerms, T>}...};
+FoldLoops loops_among(Term term) {
+  constexpr FoldLoops kLoops[] = {{add_along<kTerms, T>, add_across<kTerms, T>}...};
   return kLoops[static_cast<int>(term)];
 }
 
 template <class T>
-SumLoops loops_for(Term term) {
+FoldLoops loops_for(Term term) {
   using enum Term;
   return loops_among<T, kNonZero, kMagnitude, kSquare, kCube, kValue>(term);
 }
@@ -228,7 +243,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace skerry::dense {
 
-SumLoops sum_loops(Term term, DType dtype) {
+FoldLoops sum_loops(Term term, DType dtype) {
   return visit_dtype<float, BFloat16, Float16>(
       dtype, [&]<class T>() { return SKERRY_SIMD_DISPATCH(loops_for<T>)(term); });
 }

@@ -11,19 +11,17 @@ namespace skerry::dense {
 /// The first four are the terms of the norms with ords 0 to 3.
 enum class Term : uint8_t { kNonZero, kMagnitude, kSquare, kCube, kValue };
 
-struct SumLoops {
+struct FoldLoops {
   detail::ReduceKernel::Fold* along;
   detail::ReduceKernel::Fold* across;
 };
 
-SumLoops sum_loops(Term term, DType dtype);
+FoldLoops sum_loops(Term term, DType dtype);
 
-/// For a reducer that adds up `term`.
-template <class Reducer>
-detail::ReduceKernel float_sum_kernel(const Reducer& reducer, Term term, DType dtype) {
-  const SumLoops loops = sum_loops(term, dtype);
-  detail::ReduceKernel kernel =
-      detail::cpu_reduce_kernel<float>(reducer, loops.along, loops.across);
+/// For loops that read `dtype` where it lies, though the reducer takes it as `Wide`.
+template <class Wide, class Reducer>
+detail::ReduceKernel kernel_with(const Reducer& reducer, FoldLoops loops, DType dtype) {
+  detail::ReduceKernel kernel = detail::cpu_reduce_kernel<Wide>(reducer, loops.along, loops.across);
   kernel.input = dtype;
   kernel.shortest_line = 16;
   return kernel;

@@ -1,0 +1,260 @@
+// A task takes a block of c. It packs a block of b into strips that stay in the L2 cache, and a few
+// rows of a, which stay in L1, then meet each strip in turn.
+#include "ops/linalg/cpu/product.h"
+
+#include <algorithm>
+
+#include "base/math.h"
+#include "simd/targets.h"
+#include "skerry/runtime/buffer.h"
+#include "skerry/runtime/operation.h"
+#include "skerry/runtime/parallel.h"
+#include "tensor/tiles.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/linalg/cpu/product.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "simd/register_tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace skerry::dense::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+namespace tiles = simd::HWY_NAMESPACE;
+
+constexpr int64_t kTinySide = 4;
+
+/// For items that are too small to fill vectors, as rotations and poses are.
+template <class T, int64_t kDepth>
+void multiply_tiny(const RealProduct<T>& given, int64_t first, int64_t last, T* room) {
+  if constexpr (kDepth > 1) {
+    if (given.k < kDepth) return multiply_tiny<T, kDepth - 1>(given, first, last, room);
+  }
+  const RealProduct<T> p = given;
+  for (int64_t item = first; item < last; ++item) {
+    const T* a = p.a.data + item * p.a.batch_stride;
+    const T* b = p.b.data + item * p.b.batch_stride;
+    T* c = p.c + item * p.m * p.c_row_stride;
+#pragma GCC unroll 1
+    for (int64_t j = 0; j < p.n; ++j) {
+      T column[kDepth];
+      for (int64_t k = 0; k < kDepth; ++k)
+        column[k] = b[k * p.b.row_stride + j * p.b.column_stride];
+      for (int64_t i = 0; i < kTinySide && i < p.m; ++i) {
+        T sum = 0;
+        for (int64_t k = 0; k < kDepth; ++k)
+          sum += a[i * p.a.row_stride + k * p.a.column_stride] * column[k];
+        c[i * p.c_row_stride + j] = sum;
+      }
+    }
+  }
+}
+
+/// One step of depth for one block of c.
+template <class T>
+class BlockStep {
+ public:
+  /// Multiplies the items from `first` up to `last`, whose matrices are one block each.
+  static void multiply(const RealProduct<T>& p, int64_t first, int64_t last, T* room) {
+    for (int64_t item = first; item < last; ++item) {
+      for (int64_t done = 0; done < p.k; done += kProductDepth) {
+        const BlockStep step(p, item, done, room);
+        step.pack_b();
+        tiles::cover_rows<BlockStep, tiles::kMostVectors>(0, p.m, step);
+      }
+    }
+  }
+
+  template <int kRows, int kVectors>
+  static HWY_NOINLINE void run(int64_t row, const BlockStep& step) {
+    const T* a[kRows];
+    SKERRY_UNROLL
+    for (int i = 0; i < kRows; ++i) a[i] = step.a_ + (row + i) * step.p_.a.row_stride;
+    if (step.p_.a.column_stride == 1) return step.multiply_rows(a, row, 1);
+    T packed[kProductDepth * kRows];
+    for (int64_t k = 0; k < step.depth_; ++k) {
+      const T* column = a[0] + k * step.p_.a.column_stride;
+      __builtin_prefetch(column + 2 * kRows);
+      std::copy_n(column, kRows, packed + k * kRows);
+    }
+    SKERRY_UNROLL
+    for (int i = 0; i < kRows; ++i) a[i] = packed + i;
+    step.multiply_rows(a, row, kRows);
+  }
+
+ private:
+  static constexpr int64_t kLanes = tiles::kLanes<T>;
+  static constexpr int64_t kStrip = tiles::kMostVectors * kLanes;
+
+  BlockStep(const RealProduct<T>& p, int64_t item, int64_t done, T* room)
+      : p_(p),
+        depth_(std::min(kProductDepth, p.k - done)),
+        is_first_(done == 0),
+        a_(p.a.data + item * p.a.batch_stride + done * p.a.column_stride),
+        b_(p.b.data + item * p.b.batch_stride + done * p.b.row_stride),
+        c_(p.c + item * p.m * p.c_row_stride),
+        strips_(room) {}
+
+  /// A strip is [depth, width]. The last may be narrower, and is padded to whole vectors.
+  HWY_INLINE void pack_b() const {
+    const hn::ScalableTag<T> d;
+    for (int64_t left = 0; left < p_.n; left += kStrip) {
+      const int64_t columns = std::min(kStrip, p_.n - left);
+      const int64_t width = round_up(columns, kLanes);
+      const T* from = b_ + left * p_.b.column_stride;
+      T* to = strips_ + left * depth_;
+      if (p_.b.column_stride != 1) {
+        transpose_strip(from, columns, to, width);
+        continue;
+      }
+      for (int64_t k = 0; k < depth_; ++k, from += p_.b.row_stride, to += width) {
+        int64_t j = 0;
+#pragma GCC unroll 1
+        for (; j + kLanes <= columns; j += kLanes) hn::Store(hn::LoadU(d, from + j), d, to + j);
+        if (j < columns) copy_padded(from + j, columns - j, to + j);
+      }
+    }
+  }
+
+  static HWY_INLINE void copy_padded(const T* from, int64_t count, T* to) {
+    const hn::ScalableTag<T> d;
+    if constexpr (HWY_MEM_OPS_MIGHT_FAULT) {
+      SKERRY_UNROLL
+      for (int64_t i = 0; i < kLanes; ++i) to[i] = i < count ? from[i] : 0;
+    } else {
+      hn::Store(hn::MaskedLoad(hn::FirstN(d, count), d, from), d, to);
+    }
+  }
+
+  HWY_NOINLINE void transpose_strip(const T* from, int64_t columns, T* to, int64_t width) const {
+    constexpr int64_t kBytes = sizeof(T);
+    if (columns < width) std::fill_n(to, depth_ * width, 0);
+    auto* source = reinterpret_cast<std::byte*>(const_cast<T*>(from));
+    detail::move_patch(kBytes, {source, p_.b.column_stride * kBytes, p_.b.row_stride * kBytes},
+                       {reinterpret_cast<std::byte*>(to), kBytes, width * kBytes},
+                       {columns, depth_});
+  }
+
+  template <int kRows>
+  HWY_INLINE void multiply_rows(const T* const (&a)[kRows], int64_t row, int64_t a_step) const {
+    for (int64_t left = 0; left < p_.n; left += kStrip)
+      multiply_strip<kRows, tiles::kMostVectors>(a, a_step, row, left);
+  }
+
+  template <int kRows, int kVectors>
+  HWY_INLINE void multiply_strip(const T* const (&a)[kRows], int64_t a_step, int64_t row,
+                                 int64_t left) const {
+    if constexpr (kVectors > 1) {
+      if (p_.n - left <= (kVectors - 1) * kLanes)
+        return multiply_strip<kRows, kVectors - 1>(a, a_step, row, left);
+    }
+    tiles::RegisterTile<T, kRows, kVectors> tile;
+    const T* b = strips_ + left * depth_;
+    const int64_t c_stride = p_.c_row_stride;
+    T* c = c_ + row * c_stride + left;
+    SKERRY_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i)
+      __builtin_prefetch(c + i / kVectors * c_stride + i % kVectors * kLanes);
+    for (int64_t index = 0; index < depth_ * a_step; index += a_step, b += kVectors * kLanes)
+      tile.step(a, index, b);
+    const int64_t rest = std::min(kLanes, p_.n - left - (kVectors - 1) * kLanes);
+    const bool adds = !is_first_;
+    SKERRY_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      put(tile.sums[i], i % kVectors + 1 < kVectors ? kLanes : rest, adds,
+          c + i / kVectors * c_stride + i % kVectors * kLanes);
+    }
+  }
+
+  static HWY_INLINE void put(tiles::SumVector<T> sums, int64_t count, bool adds, T* to) {
+    const hn::ScalableTag<T> d;
+    if (count == kLanes) return hn::StoreU(adds ? hn::Add(sums, hn::LoadU(d, to)) : sums, d, to);
+    if constexpr (HWY_MEM_OPS_MIGHT_FAULT) {
+      T lanes[kLanes];
+      hn::StoreU(sums, d, lanes);
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < count; ++i) to[i] = adds ? lanes[i] + to[i] : lanes[i];
+    } else {
+      const auto some = hn::FirstN(d, count);
+      hn::BlendedStore(adds ? hn::Add(sums, hn::MaskedLoad(some, d, to)) : sums, some, d, to);
+    }
+  }
+
+  const RealProduct<T>& p_;
+  int64_t depth_;
+  bool is_first_;
+  const T* a_;
+  const T* b_;
+  T* c_;
+  T* strips_;
+};
+
+template <class T>
+auto* product_kernel(const RealProduct<T>& p) {
+  const bool is_tiny = std::max(p.m, p.k) <= kTinySide && p.n < kTinySide;
+  return is_tiny ? &multiply_tiny<T, kTinySide> : &BlockStep<T>::multiply;
+}
+
+}  // namespace skerry::dense::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace skerry::dense {
+namespace {
+
+/// A packed block of b is then 256 KB.
+constexpr int64_t kBlockRowBytes = 1024;
+
+/// Enough rows to pay for packing b, and the fewest that are given to a thread that has no others.
+constexpr int64_t kBlockRows = 768;
+constexpr int64_t kFewestRows = 24;
+
+/// The multiply-adds that pay for waking a thread, and those that setting up a block is worth.
+constexpr double kTaskWork = 1 << 18;
+constexpr double kSetUpWork = 1 << 10;
+
+}  // namespace
+
+bool suits_micro_kernel(int64_t m, int64_t n, int64_t k) {
+  return std::min(m, n) >= 8 || std::max({m, n, k}) <= 32 || (std::max(n, k) <= 32 && n > 1);
+}
+
+template <class T>
+void queue_product(const Context& context, const RealProduct<T>& product) {
+  const int threads = get_num_threads();
+  const int64_t widest = kBlockRowBytes / sizeof(T);
+  const int64_t across = ceil_div(product.n, widest);
+  const int64_t columns =
+      std::min(product.n, round_up(ceil_div(product.n, across), simd::kStrip<T>));
+  const double row_work = static_cast<double>(round_up(columns, simd::kLine<T>)) * product.k;
+  const int64_t shares = ceil_div(threads, product.count * across);
+  const int64_t even = ceil_div(product.m, round_up(ceil_div(product.m, kBlockRows), shares));
+  const int64_t rows = std::min(
+      product.m, round_up(std::max(even, static_cast<int64_t>(kTaskWork / row_work)), kFewestRows));
+  const int64_t blocks = across * ceil_div(product.m, rows);
+  const auto grain = static_cast<int64_t>(1 + kTaskWork / (rows * row_work + kSetUpWork));
+  const int workers =
+      static_cast<int>(std::min<int64_t>(threads, ceil_div(product.count * blocks, grain)));
+  const int64_t room = std::min(product.k, kProductDepth) * round_up(columns, simd::kLine<T>);
+  Buffer<T> scratch(context, workers * room);
+  auto* multiply = SKERRY_SIMD_DISPATCH(product_kernel<T>)(product);
+  detail::enqueue(context.stream(), [=, rooms = scratch.data()] {
+    parallel_for(product.count * blocks, grain, workers,
+                 [&](int64_t begin, int64_t end, int worker) {
+                   if (blocks == 1) return multiply(product, begin, end, rooms + worker * room);
+                   for (int64_t task = begin; task < end; ++task) {
+                     multiply(product.block(task / blocks, task % blocks / across * rows, rows,
+                                            task % across * columns, columns),
+                              0, 1, rooms + worker * room);
+                   }
+                 });
+  });
+}
+
+template void queue_product(const Context&, const RealProduct<float>&);
+template void queue_product(const Context&, const RealProduct<double>&);
+
+}  // namespace skerry::dense
+#endif
