@@ -19,7 +19,8 @@ TARGET = 0.95
 SIDES = (64, 512, 2048)
 REALS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGERS = (torch.uint8, torch.int16, torch.int32, torch.int64)
-NUMBERS = (*REALS, *INTEGERS, torch.complex64)
+NUMBERS = (*REALS, *INTEGERS, torch.complex64, torch.complex128)
+CASTS = {torch.float32: "float64", torch.complex64: "complex128", torch.complex128: "complex64"}
 
 # Each takes a matrix of twice the size.
 LAYOUTS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
@@ -60,7 +61,7 @@ def calls(x: torch.Tensor, y: torch.Tensor) -> Iterator[tuple[str, Work, Work]]:
     yield "add a row", partial(sk.add, a, b[0]), partial(torch.add, x, y[0])
     yield "times a number", partial(sk.multiply, a, 3), partial(torch.mul, x, 3)
     yield "a number minus", partial(sk.subtract, 3, a), partial(torch.rsub, x, 3)
-    other: Any = {torch.float32: "float64", torch.complex64: "complex128"}.get(x.dtype, "float32")
+    other: Any = CASTS.get(x.dtype, "float32")
     peer = partial(x.to, getattr(torch, other), memory_format=torch.contiguous_format)
     yield "astype", partial(sk.astype, a, other), peer
     for axis in (None, 0, 1):

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/math.h"
-#include "skerry/runtime/for_range.h"
 
 namespace skerry::detail {
 namespace {
@@ -170,11 +169,12 @@ void move_patch(int64_t element_bytes, Patch from, Patch to, TileSize size) {
   move_words<std::array<uint64_t, 2>>(from, to, size);
 }
 
-WalkTiles::WalkTiles(const Walk& walk, int64_t element_bytes) : walk_(walk) {
+WalkTiles::WalkTiles(const Walk& walk, int64_t element_bytes, int64_t task)
+    : walk_(walk), task_(task) {
   const bool has_small_blocks = walk.count(0, 2) <= kSmallBlock;
   if (walk.rank > 2 && has_small_blocks && walk.axes[2].extent > walk.axes[1].extent) outer_ = 2;
   const int64_t bytes = is_crossed() ? kTileBytes : kStraightTileBytes;
-  const int64_t elements = element_bytes > 0 ? bytes / element_bytes : Range::kDefaultGrain;
+  const int64_t elements = element_bytes > 0 ? std::min(bytes / element_bytes, task) : task;
   const int64_t outer_extent = walk.axes[outer_].extent;
   const int64_t lines = is_crossed() ? std::min(outer_extent, kCrossedLines) : 1;
   size_.width = std::min(walk.axes[0].extent, elements / lines);
@@ -185,8 +185,7 @@ WalkTiles::WalkTiles(const Walk& walk, int64_t element_bytes) : walk_(walk) {
 
 int64_t WalkTiles::grain() const {
   // Tiles whose lines alternate in memory go to one thread.
-  return round_up(ceil_div(Range::kDefaultGrain, size_.width * size_.height),
-                  walk_.count(1, outer_));
+  return round_up(ceil_div(task_, size_.width * size_.height), walk_.count(1, outer_));
 }
 
 WalkTile WalkTiles::operator[](int64_t index) const {

@@ -2,11 +2,13 @@
 // two, or for a batch of very small matrices the first and the third.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
 #include "skerry/iterator/loops.h"
 #include "skerry/iterator/walk.h"
+#include "skerry/runtime/for_range.h"
 
 namespace skerry::detail {
 
@@ -41,6 +43,13 @@ struct Patch {
 /// Copies elements of 1, 2, 4, 8 or 16 bytes.
 void move_patch(int64_t element_bytes, Patch from, Patch to, TileSize size);
 
+/// How many of `total` elements pay for waking a thread. Narrow ones go by faster, so a task takes
+/// more of them while that leaves enough tasks.
+inline int64_t task_elements(int64_t total, int64_t element_bytes) {
+  constexpr int64_t kFewest = Range::kDefaultGrain;
+  return std::clamp(total / 4, kFewest, std::max(kFewest, kFewest * 4 / element_bytes));
+}
+
 struct WalkTile {
   TileSize size;
   Patch patches[kMaxOperands];
@@ -48,21 +57,23 @@ struct WalkTile {
 
 class WalkTiles {
  public:
-  /// `element_bytes` is that of the widest type that is held in a buffer, or 0 if none is.
-  WalkTiles(const Walk& walk, int64_t element_bytes);
+  /// `element_bytes` is that of the widest type that is held in a buffer, or 0 if none is. A task
+  /// has about `task` elements.
+  WalkTiles(const Walk& walk, int64_t element_bytes, int64_t task = Range::kDefaultGrain);
 
   int64_t count() const { return across_ * down_ * walk_.count(outer_ + 1, walk_.rank); }
 
   /// Whether some operand lies across the lines of a tile.
   bool is_crossed() const { return walk_.crossed && outer_ == 1; }
 
-  /// How many tiles pay for waking a thread.
+  /// The tiles of a task.
   int64_t grain() const;
 
   WalkTile operator[](int64_t index) const;
 
  private:
   const Walk& walk_;
+  int64_t task_;
   int outer_ = 1;  ///< The axis from one line of a tile to the next.
   TileSize size_;
   int64_t across_;

@@ -69,7 +69,7 @@ def test_sqrt_is_correctly_rounded(rng):
 
 
 @pytest.mark.parametrize("name", ["subtract", "multiply", "maximum", "less"])
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int32, np.int64])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8, np.int32, np.int64])
 def test_long_lines_may_have_any_steps(name, dtype, rng):
     x, y = rng.normal(0, 20, (2, 5, 402)).astype(dtype)
     lines = [np.s_[:, :67], np.s_[:, :134:2], np.s_[::-1, ::-6], np.s_[:, :1], np.s_[0, 0, ...]]
@@ -122,3 +122,118 @@ def test_a_nan_wins_from_any_place(dtype):
     for name in ("max", "min"):
         for axis in (0, 1):
             np.testing.assert_array_equal(getattr(sk, name)(x, axis), getattr(np, name)(x, axis))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"])
+def test_reductions_take_each_element_once_at_any_width(dtype, rng):
+    names = ["sum"] if dtype[0] == "c" else ["sum", "max", "min"]
+    for width in (1, 7, 16, 17, 63, 64, 65, 131, 300):
+        x = rng.integers(-3, 4, (2, 37, 2 * width))
+        x = (x[0] + 1j * x[1] if dtype[0] == "c" else x[0]).astype(dtype)
+        # Wholly below or above zero, which padding must then not bring in.
+        for whole in (x, x - 5, x + 5):
+            for part in (whole[:, :width], whole[:, ::2], whole[::-1, ::-2]):
+                for name in names:
+                    for axis in (None, 0, 1):
+                        expected = getattr(np, name)(
+                            part.astype("f8" if dtype == "f2" else dtype), axis
+                        )
+                        result = np.asarray(getattr(sk, name)(part, axis))
+                        np.testing.assert_array_equal(result, expected.astype(result.dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16, np.float32, np.float64])
+def test_an_extreme_is_found_in_any_place(dtype):
+    x = (5 + np.eye(131) * np.arange(131) % 7 - np.eye(131, k=1)).astype(dtype)
+    for name in ("max", "min"):
+        for axis in (0, 1):
+            np.testing.assert_array_equal(getattr(sk, name)(x, axis), getattr(np, name)(x, axis))
+
+
+def test_large_arrays_of_bytes_are_cut_into_longer_tasks(rng):
+    x = rng.integers(0, 200, (701, 1003), np.uint8)
+    x[-1, -1] = 255
+    assert sk.max(x).item() == 255
+    np.testing.assert_array_equal(sk.max(x, 1), x.max(1))
+    np.testing.assert_array_equal(sk.subtract(3, x), 3 - x)
+
+
+@pytest.mark.parametrize("ord", [2, 3])
+def test_norms_of_bfloat16_columns_keep_the_range_that_float32_would_lose(ord):
+    for size in (0, 1e-37, 1e-23, 1e-14, 1, 1e13, 1e19, 1e37, torch.inf, torch.nan):
+        x = torch.rand(35, 64, generator=torch.Generator().manual_seed(0))
+        x[:, 21] *= size
+        x = x.bfloat16()
+        expected = torch.linalg.vector_norm(x.double(), ord, 0).bfloat16()
+        result = torch.from_dlpack(sk.linalg.vector_norm(x, ord, 0))
+        torch.testing.assert_close(result, expected, rtol=2**-7, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_quotients_of_special_values_and_of_the_ends_of_the_range(dtype):
+    parts = [0.0, -0.0, 1, -3, 7, np.inf, np.nan]
+    z = np.array([complex(re, im) for re in parts for im in parts], dtype)
+    a, b = np.repeat(z, len(z)), np.tile(z, len(z))
+    with np.errstate(all="ignore"):
+        expected = (a / b).view(z.real.dtype)
+    sk.divide(a, b, out=a)
+    result = a.view(z.real.dtype)
+    np.testing.assert_allclose(result, expected, rtol=4 * np.finfo(dtype).eps)
+    assert np.array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
+    for size in (np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max / 8):
+        a, b = (np.full(70, value, dtype) * size for value in (1 + 7j, 3 + 1j))
+        np.testing.assert_allclose(sk.divide(a, b), 1 + 2j, rtol=4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_complex_result_does_not_depend_on_its_place(dtype, rng):
+    for x, y in rng.normal(size=(20, 2, 2)).view(complex)[..., 0].astype(dtype):
+        a, b = np.full(67, x), np.full(67, y)
+        updated = sk.addr(np.tile(a, (2, 1)), a[:2], b, beta=0.3j, alpha=0.7)
+        for result in (sk.multiply(a, b), sk.multiply(a, b[:1]), sk.divide(a, b), updated):
+            assert len(np.unique(result)) == 1
+        np.testing.assert_allclose(sk.multiply(a[:1], b), a * b, rtol=4 * np.finfo(dtype).eps)
+
+
+PRODUCTS = [
+    (300, 3, 3, 3),
+    (300, 4, 1, 2),
+    (5, 1, 3, 1),
+    (70, 4, 4, 4),
+    (3, 11, 17, 5),
+    (2, 29, 40, 257),
+    (1, 13, 49, 600),
+    (1, 801, 300, 9),
+    (2, 9, 523, 31),
+    (2, 1, 70, 45),
+    (1, 999, 2, 3),
+]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("count", "m", "n", "k"), PRODUCTS)
+def test_products_of_whole_numbers_are_exact_at_any_shape(count, m, n, k, dtype, rng):
+    def layouts(rows, columns):
+        """With NaN beside each row or column."""
+        values = rng.integers(-9, 10, (count, rows, columns)).astype(dtype)
+        for order in ((0, 1, 2), (0, 2, 1)):
+            padded = np.pad(values.transpose(order), 1, constant_values=np.nan)
+            yield padded[1:-1, 1:-1, 1:-1].transpose(order)
+        yield values[0]
+
+    for a in layouts(m, k):
+        for b in layouts(k, n):
+            expected = a @ b
+            memory = np.full(expected.size + 16, -7, dtype)
+            sk.matmul(a, b, out=memory[:-16].reshape(expected.shape))
+            np.testing.assert_array_equal(memory, np.append(expected, 16 * [-7]))
+
+
+def test_a_real_product_has_the_same_bits_at_any_thread_count(rng):
+    a, b = rng.normal(size=(2, 301, 301)).astype(np.float32)
+    usual, results = sk.get_num_threads(), set()
+    for threads in (1, 2, 5):
+        sk.set_num_threads(threads)
+        results.add(np.asarray(sk.matmul(a, b)).tobytes())
+    sk.set_num_threads(usual)
+    assert len(results) == 1

@@ -211,6 +211,13 @@ def test_threads_share_a_large_lu(dtype, shape):
     assert (p @ lower @ upper - a).norm() < 50 * torch.finfo(dtype).eps * a.norm()
 
 
+@pytest.mark.usefixtures("four_threads")
+@pytest.mark.parametrize("shape", [(90, 70), (2, 40, 33), (5, 5000), (90, 1)])
+def test_threads_share_the_right_hand_sides(shape, rng):
+    a, b = rng.normal(size=(*shape[:-1], shape[-2])), rng.normal(size=shape)
+    np.testing.assert_allclose(a @ np.asarray(lu_solve(*lu_factor(a), b)), b, atol=1e-9)
+
+
 @pytest.mark.parametrize("side", [2, 3, 4, 5])
 def test_the_first_of_equal_pivots_is_taken(side, rng):
     a = torch.from_numpy(rng.choice([-2.0, -1, 1, 2], (500, side, side)))

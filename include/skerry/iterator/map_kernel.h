@@ -41,9 +41,10 @@ struct MapKernel {
   Launch* launch = nullptr;
 
   // Without these, such inputs are first copied into the cache for `loop`.
-  DirectLoop* uniform_loop =
-      nullptr;  ///< For a first input without gaps, and a second with step 0.
+  DirectLoop* uniform_loop = nullptr;  ///< For one input without gaps, and another with step 0.
   DirectLoop* strided_loop = nullptr;  ///< For any steps.
+
+  bool is_costly = false;  ///< An element takes so long that a thousand pay for waking a thread.
 };
 
 template <class Function, class Out, class... In>

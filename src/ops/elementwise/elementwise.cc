@@ -50,14 +50,14 @@ Tensor binary(const Context& context, std::string_view name, BinaryOp op, const 
     return input.tensor() != nullptr && input.tensor()->ndim() == 0 && input.dtype() != dtype;
   });
   const DType computed = has_wider_scale ? dense::wide_dtype(dtype) : dtype;
-  const auto is_stored_so = [&](const Operand& input) {
-    return input.tensor() != nullptr && input.dtype() == dtype;
+  const auto read_as = [&](const Operand& input) {
+    return input.tensor() != nullptr && input.dtype() == dtype ? dtype : DType::kFloat32;
   };
-  const bool stays_half = context.device() == cpu() && dense::is_half(dtype) && is_stored_so(a);
-  return dense::run_promoted(
-      context, {name, inputs, dtype, if_present(out)}, dtype,
-      stays_half ? dense::half_kernel(op, dtype, is_stored_so(b) ? dtype : DType::kFloat32)
-                 : kernel_for(context, op, computed));
+  const bool stays_half =
+      context.device() == cpu() && (dense::is_half(read_as(a)) || dense::is_half(read_as(b)));
+  return dense::run_promoted(context, {name, inputs, dtype, if_present(out)}, dtype,
+                             stays_half ? dense::half_kernel(op, read_as(a), read_as(b))
+                                        : kernel_for(context, op, computed));
 }
 
 /// Whether `operand` is an integer that would wrap in `dtype`.

@@ -65,7 +65,10 @@ SKERRY_HOST_DEVICE inline double magnitude(Complex<float> z) {
   return std::sqrt(squared_magnitude(z));
 }
 
-SKERRY_HOST_DEVICE inline double magnitude(Complex<double> z) { return std::hypot(z.re, z.im); }
+SKERRY_HOST_DEVICE inline double magnitude(Complex<double> z) {
+  const double square = z.re * z.re + z.im * z.im;
+  return square > 0x1p-900 && square < HUGE_VAL ? std::sqrt(square) : std::hypot(z.re, z.im);
+}
 
 /// An even power of two that moves `z` away from the ends of the range.
 SKERRY_HOST_DEVICE inline double safe_scale(Complex<double> z) {

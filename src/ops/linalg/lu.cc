@@ -10,6 +10,7 @@
 #include "ops/linalg/batch.h"
 #include "ops/linalg/lapack.h"
 #include "ops/linalg/pivots.h"
+#include "ops/linalg/unpack.h"
 #include "skerry/dense/copy.h"
 #include "skerry/dense/linalg.h"
 #include "skerry/dense/promotion.h"
@@ -146,28 +147,17 @@ LuParts lu_unpack(const Context& context, const Tensor& lu, const Tensor& pivots
                   const LuUnpackOptions& options) {
   constexpr std::string_view kOp = "lu_unpack";
   check_factors(kOp, context, lu, pivots);
-  const int64_t m = rows_of(lu);
-  const int64_t n = columns_of(lu);
-  const int64_t k = steps_of(lu);
-  const auto matrices = [&](int64_t rows, int64_t columns) {
-    return Tensor::empty(context, followed_by(batch_of(lu), {rows, columns}), lu.dtype());
-  };
-  const auto row = [&](int64_t size) { return dense::positions(context, {size}); };
-  const auto column = [&](int64_t size) { return row(size).reshape({size, 1}); };
-
   const Tensor absent = Tensor::empty(context, {0}, lu.dtype());
   LuParts parts{absent, absent, absent};
   if (options.unpack_pivots) {
-    const Tensor swaps = dense::checked_pivots(kOp, context, pivots, m);
-    parts.p = matrices(m, m);
-    const Tensor order = dense::swapped_rows(context, swaps, m);
-    equal(context, column(m), order.reshape(followed_by(batch_of(lu), {1, m})), parts.p);
+    const Tensor swaps = dense::checked_pivots(kOp, context, pivots, rows_of(lu));
+    const Tensor order = dense::swapped_rows(context, swaps, rows_of(lu));
+    parts.p = dense::permutation_matrices(context, order, lu.dtype());
   }
   if (options.unpack_data) {
-    parts.l = where(context, greater(context, column(m), row(k)), lu.slice(-1, {0, k}),
-                    equal(context, column(m), row(k)), matrices(m, k));
-    parts.u = where(context, less_equal(context, column(k), row(n)), lu.slice(-2, {0, k}), 0,
-                    matrices(k, n));
+    dense::Triangles triangles = dense::split_triangles(context, lu);
+    parts.l = std::move(triangles.lower);
+    parts.u = std::move(triangles.upper);
   }
   return parts;
 }

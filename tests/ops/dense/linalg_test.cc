@@ -142,6 +142,17 @@ TEST_P(VendorLinalgTest, MatmulMatchesTheReference) {
   }
 }
 
+TEST_P(VendorLinalgTest, MatmulCrossesBlocksOfColumnsAndOfDepth) {
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+    for (const auto& [m, n, k] : {std::array<int64_t, 3>{11, 275, 9}, {9, 37, 259}}) {
+      const Sample a = sample({2, m, k}, dtype);
+      const Sample b = sample({k, n}, dtype);
+      EXPECT_TRUE(matches(matmul(context, a.tensor, b.tensor), reference::matmul(a.array, b.array),
+                          /*scale=*/300));
+    }
+  }
+}
+
 TEST_P(VendorLinalgTest, SolutionsLeaveSmallResiduals) {
   for (const DType dtype : kLapackDtypes) {
     const Sample a = sample({3, 1, 8, 8}, dtype);

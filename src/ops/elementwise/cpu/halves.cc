@@ -58,49 +58,56 @@ HWY_INLINE void map_halves(int64_t count, Half* out, In... in) {
   if (i < count) lanes::store_narrow(compute<kOp>(load(in, i, count - i)...), out + i, count - i);
 }
 
-template <auto kOp, class Half, class... Second>
+template <auto kOp, class Half, class First, class... Second>
 void half_loop(const void* /*function*/, std::byte* const* operands, int64_t count) {
   map_halves<kOp>(count, reinterpret_cast<Half*>(operands[0]),
-                  reinterpret_cast<const Half*>(operands[1]),
+                  reinterpret_cast<const First*>(operands[1]),
                   reinterpret_cast<const Second*>(operands[2])...);
 }
 
-template <BinaryOp kOp, class Half>
-HWY_NOINLINE void map_with_number(std::byte* const* operands, float number, int64_t count) {
-  map_halves<kOp>(count, reinterpret_cast<Half*>(operands[0]),
-                  reinterpret_cast<const Half*>(operands[1]), number);
+/// Out of line, so that the numbers of both types share it.
+template <BinaryOp kOp, class Half, class First, class Second>
+HWY_NOINLINE void map_with_number(int64_t count, Half* out, First a, Second b) {
+  map_halves<kOp>(count, out, a, b);
 }
 
-template <BinaryOp kOp, class Half, class Second>
-void uniform_loop(std::byte* const* operands, const int64_t* /*steps*/, int64_t count) {
-  map_with_number<kOp, Half>(operands, *reinterpret_cast<const Second*>(operands[2]), count);
+template <BinaryOp kOp, class Half, class First, class Second>
+void uniform_loop(std::byte* const* operands, const int64_t* steps, int64_t count) {
+  auto* out = reinterpret_cast<Half*>(operands[0]);
+  const auto* a = reinterpret_cast<const First*>(operands[1]);
+  const auto* b = reinterpret_cast<const Second*>(operands[2]);
+  if (steps[2] == 0) return map_with_number<kOp>(count, out, a, static_cast<float>(*b));
+  map_with_number<kOp>(count, out, static_cast<float>(*a), b);
 }
 
-template <class Half, class Second, BinaryOp... kOps>
+template <class Half, class First, class Second, BinaryOp... kOps>
 MapKernel kernel_among(BinaryOp op) {
-  constexpr Loop* kLoops[] = {half_loop<kOps, Half, Second>...};
-  constexpr MapKernel::DirectLoop* kUniformLoops[] = {uniform_loop<kOps, Half, Second>...};
-  return {.dtypes = {kElementType<Half>, kElementType<Half>, kElementType<Second>},
+  constexpr Loop* kLoops[] = {half_loop<kOps, Half, First, Second>...};
+  constexpr MapKernel::DirectLoop* kUniformLoops[] = {uniform_loop<kOps, Half, First, Second>...};
+  return {.dtypes = {kElementType<Half>, kElementType<First>, kElementType<Second>},
           .loop = kLoops[static_cast<int>(op)],
           .uniform_loop = kUniformLoops[static_cast<int>(op)]};
 }
 
-template <class Half, class Second>
+template <class Half, class First, class Second>
 MapKernel binary_kernel(BinaryOp op) {
   using enum BinaryOp;
-  return kernel_among<Half, Second, kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum>(op);
+  return kernel_among<Half, First, Second, kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum>(
+      op);
 }
 
 template <class Half>
-MapKernel binary_kernel_for(BinaryOp op, bool second_is_wide) {
-  return second_is_wide ? binary_kernel<Half, float>(op) : binary_kernel<Half, Half>(op);
+MapKernel binary_kernel_for(BinaryOp op, DType first, DType second) {
+  if (first == second) return binary_kernel<Half, Half, Half>(op);
+  return is_half(first) ? binary_kernel<Half, Half, float>(op)
+                        : binary_kernel<Half, float, Half>(op);
 }
 
 template <class Half>
 Loop* unary_loop_for(UnaryOp op) {
   using enum UnaryOp;
-  if (op == kSqrt) return half_loop<kSqrt, Half>;
-  return op == kExp ? half_loop<kExp, Half> : half_loop<kLog, Half>;
+  if (op == kSqrt) return half_loop<kSqrt, Half, Half>;
+  return op == kExp ? half_loop<kExp, Half, Half> : half_loop<kLog, Half, Half>;
 }
 
 }  // namespace skerry::dense::HWY_NAMESPACE
@@ -124,9 +131,9 @@ detail::MapKernel::Loop* sign_loop() {
 
 }  // namespace
 
-detail::MapKernel half_kernel(BinaryOp op, DType half, DType second) {
-  return visit_dtype<Float16, BFloat16>(half, [&]<class T>() {
-    return SKERRY_SIMD_DISPATCH(binary_kernel_for<T>)(op, second != half);
+detail::MapKernel half_kernel(BinaryOp op, DType first, DType second) {
+  return visit_dtype<Float16, BFloat16>(is_half(first) ? first : second, [&]<class T>() {
+    return SKERRY_SIMD_DISPATCH(binary_kernel_for<T>)(op, first, second);
   });
 }
 

@@ -6,8 +6,8 @@
 
 namespace skerry::dense {
 
-/// `second` is the dtype of the second input: `half`, or float32.
-detail::MapKernel half_kernel(BinaryOp op, DType half, DType second);
+/// The inputs have the same half dtype, or one of them is float32.
+detail::MapKernel half_kernel(BinaryOp op, DType first, DType second);
 detail::MapKernel half_kernel(UnaryOp op, DType half);
 
 }  // namespace skerry::dense

@@ -1,4 +1,5 @@
 // A loop for each op and each wide type that has it.
+#include "ops/elementwise/cpu/complex_quotient.h"
 #include "ops/elementwise/cpu/halves.h"
 #include "ops/elementwise/functions.h"
 #include "ops/iterator/cpu/loops.h"
@@ -39,7 +40,9 @@ MapKernel kernel_for(OnCpu /*on*/, BinaryOp op, DType dtype) {
   return visit_wide(dtype, [&]<class T>() {
     using enum BinaryOp;
     if constexpr (kIsComplex<T>) {
-      return Among<Binary, T(T, T), kAdd, kSubtract, kMultiply, kDivide>::pick(op);
+      if (op != kDivide) return Among<Binary, T(T, T), kAdd, kSubtract, kMultiply>::pick(op);
+      return MapKernel{.dtypes = {dtype, dtype, dtype},
+                       .loop = widest<&quotient_loop<Real<T>>, Real<T>>()};
     } else if constexpr (std::is_integral_v<T>) {
       return Among<Binary, T(T, T), kAdd, kSubtract, kMultiply, kMaximum, kMinimum>::pick(op);
     } else {
@@ -67,7 +70,10 @@ MapKernel kernel_for(OnCpu /*on*/, UnaryOp op, DType dtype) {
     using enum UnaryOp;
     if constexpr (kIsComplex<T>) {
       if (op == kAbs) return cpu_map_kernel<Real<T>, T>(Magnitude());
-      return Among<Unary, T(T), kNegative, kSqrt, kExp, kLog>::pick(op);
+      if (op == kNegative) return Among<Unary, T(T), kNegative>::pick(op);
+      MapKernel kernel = cpu_map_kernel<T, T>(Unary<UnaryOp>{op});
+      kernel.is_costly = true;
+      return kernel;
     } else if constexpr (std::is_integral_v<T>) {
       return Among<Unary, T(T), kNegative, kAbs>::pick(op);
     } else {

@@ -21,7 +21,7 @@ void convert_each(const From* source, To* target, int64_t count) {
 /// The casts that data commonly takes on its way to arithmetic get the widest vectors.
 template <class From, class To>
 auto conversion() -> void (*)(const From*, To*, int64_t) {
-  if constexpr (std::is_arithmetic_v<From> && sizeof(From) >= 4 && std::is_floating_point_v<To>) {
+  if constexpr (std::is_arithmetic_v<From> && std::is_floating_point_v<To>) {
     return widest<&convert_each<From, To>, To>();
   } else {
     return convert_each<From, To>;
@@ -54,6 +54,8 @@ void cast_loop(const void* function, std::byte* const* operands, int64_t count) 
 void convert_array(DType from, const void* source, DType to, void* target, int64_t count) {
   if (from == to) {
     std::memcpy(target, source, count * itemsize(from));
+  } else if (kind_of(from) == DTypeKind::kComplex && kind_of(to) == DTypeKind::kComplex) {
+    convert_array(real_dtype(from), source, real_dtype(to), target, 2 * count);
   } else if (is_half(from) && to == DType::kFloat32) {
     simd::widen_halves(from, source, static_cast<float*>(target), count);
   } else if (from == DType::kFloat32 && is_half(to)) {

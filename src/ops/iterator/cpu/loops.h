@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ops/iterator/complex.h"
 #include "simd/targets.h"
 #include "skerry/iterator/map_kernel.h"
 #include "skerry/iterator/reduce_kernel.h"
@@ -19,7 +20,32 @@ template <auto kLoop, class... Args>
   gnu::flatten]] void with_avx512(Args... args) {
   kLoop(args...);
 }
+
+template <auto kLoop, class... Args>
+[[gnu::target("avx2"), gnu::flatten]] void with_unfused_avx2(Args... args) {
+  kLoop(args...);
+}
 #endif
+
+/// As `detail::vectorised`, and for complex numbers too. They go without FMA, since GCC fuses their
+/// products in a loop's body and not in its tail, whatever it is told.
+template <auto kLoop, class Element>
+auto in_vectors() -> decltype(kLoop) {
+#ifdef __x86_64__
+  if constexpr (kIsComplex<Element>) {
+    if (detail::uses_avx2()) return with_unfused_avx2<kLoop>;
+  }
+#endif
+  return detail::vectorised<kLoop, Element>();
+}
+
+/// `detail::cpu_map_kernel`, with that.
+template <class Out, class... In, class Function>
+detail::MapKernel vector_map_kernel(const Function& function) {
+  return {.dtypes = {detail::kElementType<Out>, detail::kElementType<In>...},
+          .function = detail::erase_function(function),
+          .loop = in_vectors<&detail::map_loop<Function, Out, In...>, Out>()};
+}
 
 /// As `detail::vectorised`, and with AVX-512 too. It is for loops that need its masks, or its
 /// instructions for int64.
@@ -33,10 +59,17 @@ auto widest() -> decltype(kLoop) {
 
 /// A `MapKernel::uniform_loop`, for a function without members.
 template <class Function, class Out, class In>
-void uniform_loop(std::byte* const* operands, const int64_t* /*steps*/, int64_t count) {
-  const In second = *reinterpret_cast<const In*>(operands[2]);
-  detail::map_arrays([second](In first) { return Function()(first, second); }, count,
-                     reinterpret_cast<Out*>(operands[0]), reinterpret_cast<const In*>(operands[1]));
+void uniform_loop(std::byte* const* operands, const int64_t* steps, int64_t count) {
+  auto* out = reinterpret_cast<Out*>(operands[0]);
+  const auto* a = reinterpret_cast<const In*>(operands[1]);
+  const auto* b = reinterpret_cast<const In*>(operands[2]);
+  if (steps[2] == 0) {
+    detail::map_arrays([second = *b](In first) { return Function()(first, second); }, count, out,
+                       a);
+  } else {
+    detail::map_arrays([first = *a](In second) { return Function()(first, second); }, count, out,
+                       b);
+  }
 }
 
 template <class T>
@@ -89,16 +122,16 @@ void fold_strided(void* memory, detail::Lines lines, int64_t step) {
   }
 }
 
-/// `detail::cpu_map_kernel` with the two direct loops where they pay. Elements under 8 bytes are
-/// better gathered and then taken as vectors.
+/// `vector_map_kernel` with the two direct loops where they pay. Elements under 8 bytes are better
+/// gathered and then taken as vectors.
 template <class Function, class Out, class In, class... Others>
 detail::MapKernel direct_map_kernel() {
-  detail::MapKernel kernel = detail::cpu_map_kernel<Out, In, Others...>(Function());
-  if constexpr (std::is_arithmetic_v<In> && sizeof(In) == 8) {
+  detail::MapKernel kernel = vector_map_kernel<Out, In, Others...>(Function());
+  if constexpr (sizeof(In) >= 8) {
     kernel.strided_loop = detail::vectorised<&strided_loop<Function, Out, In, Others...>, In>();
   }
-  if constexpr (std::is_arithmetic_v<Out> && sizeof(Out) >= 4 && sizeof...(Others) == 1) {
-    kernel.uniform_loop = detail::vectorised<&uniform_loop<Function, Out, In>, Out>();
+  if constexpr (!std::is_same_v<Out, bool> && sizeof...(Others) == 1) {
+    kernel.uniform_loop = in_vectors<&uniform_loop<Function, Out, In>, Out>();
   }
   return kernel;
 }

@@ -20,6 +20,7 @@ using Stages = std::array<Stage, kMaxOperands>;
 /// A shorter line would spend its time in the call and the loop's tail, so such lines are joined.
 constexpr int64_t kShortLine = 64;
 
+constexpr int64_t kCostlyTask = 1024;
 constexpr int64_t kCachedBytes = int64_t{4} << 20;
 
 void run_tile(const detail::WalkTile& tile, Stages& stages, int operands,
@@ -48,12 +49,13 @@ detail::MapKernel::DirectLoop* direct_loop(const detail::Walk& walk,
                                            const detail::MapKernel& kernel) {
   const int64_t* steps = walk.axes[0].strides;
   if (walk.crossed || steps[0] != itemsize(kernel.dtypes[0])) return nullptr;
-  const bool is_uniform = steps[1] == itemsize(kernel.dtypes[1]) && steps[2] == 0;
+  const bool is_uniform = (steps[1] == itemsize(kernel.dtypes[1]) && steps[2] == 0) ||
+                          (steps[2] == itemsize(kernel.dtypes[2]) && steps[1] == 0);
   return is_uniform ? kernel.uniform_loop : kernel.strided_loop;
 }
 
-void map_directly(const detail::Walk& walk, detail::MapKernel::DirectLoop* loop) {
-  const detail::WalkTiles tiles(walk, 0);
+void map_directly(const detail::Walk& walk, detail::MapKernel::DirectLoop* loop, int64_t task) {
+  const detail::WalkTiles tiles(walk, 0, task);
   parallel_for(tiles.count(), tiles.grain(), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const detail::WalkTile tile = tiles[i];
@@ -83,14 +85,16 @@ void map_on_cpu(detail::MapJob& job, const std::array<DType, kMaxOperands>& stor
                   reinterpret_cast<uintptr_t>(job.walk.data[k]) % element == 0;
     is_packed = is_packed && line.strides[k] == element;
   }
+  const int64_t total = job.walk.count(0, job.walk.rank);
+  const int64_t task = kernel.is_costly ? kCostlyTask : detail::task_elements(total, widest);
   if (is_readable && !is_packed) {
-    if (auto* loop = direct_loop(job.walk, kernel)) return map_directly(job.walk, loop);
+    if (auto* loop = direct_loop(job.walk, kernel)) return map_directly(job.walk, loop, task);
   }
   const bool is_staged = !is_readable || !is_packed;
-  const detail::WalkTiles tiles(job.walk, is_staged ? widest : 0);
+  const detail::WalkTiles tiles(job.walk, is_staged ? widest : 0, task);
   // A large output comes from memory while the inputs are staged, and not after them.
-  const bool fetches_output = is_staged && line.strides[0] == itemsize(stored[0]) &&
-                              job.walk.count(0, job.walk.rank) > kCachedBytes / line.strides[0];
+  const bool fetches_output =
+      is_staged && line.strides[0] == itemsize(stored[0]) && total > kCachedBytes / line.strides[0];
   parallel_for(tiles.count(), tiles.grain(), [&](int64_t begin, int64_t end) {
     Stages stages;
     for (int k = 0; k < operands; ++k) stages[k].set_dtypes(stored[k], kernel.dtypes[k]);

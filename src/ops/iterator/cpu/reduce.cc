@@ -18,9 +18,6 @@ using detail::WalkAxis;
 /// The states of one group, which stay in the L1 cache or just behind it.
 constexpr int64_t kStateBytes = 32768;
 
-/// The elements that pay for waking a thread.
-constexpr int64_t kTaskElements = Range::kDefaultGrain;
-
 /// The terms of one output in a piece. The least keeps the pieces' states few beside the input;
 /// the most is for one chain of additions, which in float64 then drifts by less than 1e-13.
 constexpr int64_t kFewestTerms = 256;
@@ -37,13 +34,17 @@ constexpr int64_t kShortestShare = 512;
 class Reduction {
  public:
   Reduction(const detail::ReduceJob& job, DType stored, const detail::ReduceKernel& kernel)
-      : walk_(job.walk), reduced_(job.reduced), stored_(stored), kernel_(kernel) {
+      : walk_(job.walk),
+        reduced_(job.reduced),
+        stored_(stored),
+        kernel_(kernel),
+        task_elements_(detail::task_elements(job.outputs * job.terms, itemsize(kernel.input))) {
     choose_tile();
     tiles_per_line_ = ceil_div(terms().extent, tile_terms_);
     groups_per_line_ = ceil_div(outputs().extent, tile_outputs_);
     tiles_ = tiles_per_line_ * walk_.count(1, reduced_);
     groups_ = groups_per_line_ * walk_.count(reduced_ + 1, walk_.rank);
-    const int64_t piece_terms = std::max(kTaskElements / tile_outputs_, kFewestTerms);
+    const int64_t piece_terms = std::max(task_elements_ / tile_outputs_, kFewestTerms);
     const int64_t most_tiles = along_ ? kLongestChain : kLongestChain / tile_terms_;
     tiles_per_piece_ = std::clamp<int64_t>(piece_terms / tile_terms_, 1, most_tiles);
     pieces_ = std::max<int64_t>(ceil_div(tiles_, tiles_per_piece_), 1);
@@ -56,19 +57,20 @@ class Reduction {
   void run(std::byte* scratch) const {
     const int64_t task =
         std::clamp<int64_t>(tiles_, 1, tiles_per_piece_) * tile_terms_ * tile_outputs_;
-    parallel_for(groups_ * pieces_, ceil_div(kTaskElements, task), [&](int64_t begin, int64_t end) {
-      Stage stage;
-      stage.set_dtypes(stored_, kernel_.input);
-      alignas(kAlignment) std::byte own_states[kStateBytes];
-      for (int64_t i = begin; i < end; ++i) {
-        std::byte* states = pieces_ > 1 ? scratch + i * piece_bytes() : own_states;
-        const Group group = group_at(i / pieces_);
-        fold_piece(group, i % pieces_, stage, states);
-        if (pieces_ == 1) finish(group, states);
-      }
-    });
+    parallel_for(groups_ * pieces_, ceil_div(task_elements_, task),
+                 [&](int64_t begin, int64_t end) {
+                   Stage stage;
+                   stage.set_dtypes(stored_, kernel_.input);
+                   alignas(kAlignment) std::byte own_states[kStateBytes];
+                   for (int64_t i = begin; i < end; ++i) {
+                     std::byte* states = pieces_ > 1 ? scratch + i * piece_bytes() : own_states;
+                     const Group group = group_at(i / pieces_);
+                     fold_piece(group, i % pieces_, stage, states);
+                     if (pieces_ == 1) finish(group, states);
+                   }
+                 });
     if (pieces_ == 1) return;
-    parallel_for(groups_, ceil_div(kTaskElements, pieces_ * tile_outputs_),
+    parallel_for(groups_, ceil_div(task_elements_, pieces_ * tile_outputs_),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t i = begin; i < end; ++i) {
                      merge_pieces(group_at(i), scratch + i * pieces_ * piece_bytes());
@@ -114,7 +116,7 @@ class Reduction {
       tile_outputs_ = outputs().extent;
       tile_terms_ = std::min(line_terms, kJoinedRows * kFewestTerms);
     } else if (along_) {
-      const int64_t elements = in_place ? kTaskElements : staged;
+      const int64_t elements = in_place ? task_elements_ : staged;
       tile_terms_ = std::min(line_terms, elements / (terms_inside || in_place ? 1 : most_outputs));
       tile_outputs_ = std::min(most_outputs, elements / tile_terms_);
     } else {
@@ -206,6 +208,7 @@ class Reduction {
   int reduced_;
   DType stored_;
   detail::ReduceKernel kernel_;
+  int64_t task_elements_;
 
   bool along_ = false;        ///< A tile's lines are terms of one output, and not one term of many.
   bool joins_rows_ = false;   ///< The outputs are the columns of a narrow matrix without gaps.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "base/math.h"
 #include "ops/linalg/batch.h"
 #include "ops/linalg/cpu/own_lu.h"
 #include "ops/linalg/cpu/routines.h"
@@ -59,19 +60,24 @@ void run_lapack(OnCpu /*on*/, const Context& context, const Factorisation& job) 
 void run_lapack(OnCpu /*on*/, const Context& context, const Substitution& job) {
   const bool is_large = needs_openblas(job.rows, job.columns);
   Getrs* getrs = is_large ? find_routine<Getrs>(job.op, job.dtype, "getrs") : nullptr;
-  const double work = static_cast<double>(job.rows) * job.rows * job.columns;
+  // Threads that find no matrix of their own take a share of one's right-hand sides.
+  const int64_t count = std::ssize(job.factors);
+  const int64_t share = round_up(ceil_div(job.columns, ceil_div(get_num_threads(), count)), kSmall);
+  const int64_t shares = ceil_div(job.columns, share);
+  const double work = static_cast<double>(job.rows) * job.rows * job.columns / shares;
   visit_blas_type(job.dtype, [&]<class T>() {
-    for_each_matrix(context, std::ssize(job.factors), work, is_large, [=](int64_t item) {
+    for_each_matrix(context, count * shares, work, is_large, [=](int64_t task) {
+      const int64_t item = task / shares;
+      const int64_t first_side = task % shares * share;
+      const auto columns = static_cast<int>(std::min(share, job.columns - first_side));
       const int64_t first_column = job.factors[item] * job.rows;
       const T* lu = static_cast<const T*>(job.lu) + first_column * job.rows;
       const int32_t* pivots = job.pivots + first_column;
-      T* sides = static_cast<T*>(job.sides) + item * job.columns * job.rows;
+      T* sides = static_cast<T*>(job.sides) + (item * job.columns + first_side) * job.rows;
       int32_t info = 0;  // It reports only bad arguments.
-      if (is_large) {
-        return getrs("N", &job.rows, &job.columns, lu, &job.rows, pivots, sides, &job.rows, &info,
-                     1);
-      }
-      for (int64_t j = 0; j < job.columns; ++j)
+      if (is_large)
+        return getrs("N", &job.rows, &columns, lu, &job.rows, pivots, sides, &job.rows, &info, 1);
+      for (int64_t j = 0; j < columns; ++j)
         solve_in_place(lu, job.rows, pivots, sides + j * job.rows);
     });
   });

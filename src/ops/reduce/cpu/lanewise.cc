@@ -42,14 +42,30 @@ struct Comparing {
   using Lane = State;
   using V = hn::Vec<hn::ScalableTag<Lane>>;
   static constexpr bool kIsMax = kOp == Extremum::kMax || kOp == Extremum::kMaxMagnitude;
-  static constexpr Lane kIdentity = (kIsMax ? -1 : 1) * std::numeric_limits<Lane>::infinity();
-  static constexpr bool kDropsNan = true;
+  static constexpr bool kDropsNan = std::is_floating_point_v<Lane>;
+  using Limits = std::numeric_limits<Lane>;
+  static constexpr Lane kIdentity = kIsMax ? (kDropsNan ? -Limits::infinity() : Limits::lowest())
+                                           : (kDropsNan ? Limits::infinity() : Limits::max());
 
-  static HWY_INLINE V term(V x) { return kOp <= Extremum::kMin ? x : hn::Abs(x); }
+  static HWY_INLINE V term(V x) {
+    if constexpr (kOp > Extremum::kMin) return hn::Abs(x);
+    return x;
+  }
+
   static HWY_INLINE V combine(V a, V b) { return kIsMax ? hn::Max(a, b) : hn::Min(a, b); }
 
   static HWY_INLINE V of_lanes(V x) {
-    return kIsMax ? hn::MaxOfLanes(hn::DFromV<V>(), x) : hn::MinOfLanes(hn::DFromV<V>(), x);
+    const hn::DFromV<V> d;
+    if constexpr (sizeof(Lane) >= 4) {
+      return kIsMax ? hn::MaxOfLanes(d, x) : hn::MinOfLanes(d, x);
+    } else {
+      Lane lanes[hn::MaxLanes(d)];
+      hn::StoreU(x, d, lanes);
+      Lane extreme = kIdentity;
+      for (const Lane lane : lanes)
+        extreme = kIsMax ? std::max(extreme, lane) : std::min(extreme, lane);
+      return hn::Set(d, extreme);
+    }
   }
 };
 
@@ -181,16 +197,20 @@ class Lanewise {
   }
 };
 
-template <class T, Extremum... kOps>
+template <class T, class State, Extremum... kOps>
 FoldLoops extremes_among(Extremum op) {
-  const FoldLoops loops[] = {Lanewise<Comparing<SumType<T>, kOps>, T>::loops()...};
+  const FoldLoops loops[] = {Lanewise<Comparing<State, kOps>, T>::loops()...};
   return loops[static_cast<int>(op)];
 }
 
 template <class T>
 FoldLoops extremes_for(Extremum op) {
   using enum Extremum;
-  return extremes_among<T, kMax, kMin, kMaxMagnitude, kMinMagnitude>(op);
+  if constexpr (std::is_integral_v<T>) {
+    return extremes_among<T, T, kMax, kMin>(op);
+  } else {
+    return extremes_among<T, SumType<T>, kMax, kMin, kMaxMagnitude, kMinMagnitude>(op);
+  }
 }
 
 template <class T>
@@ -211,9 +231,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace skerry::dense {
 
-FoldLoops extreme_loops(Extremum op, DType floating_point) {
-  return visit_dtype<float, double, BFloat16, Float16>(
-      floating_point, [&]<class T>() { return SKERRY_SIMD_DISPATCH(extremes_for<T>)(op); });
+FoldLoops extreme_loops(Extremum op, DType dtype) {
+  return visit_dtype<float, double, BFloat16, Float16, int64_t, int32_t, int16_t, int8_t, uint8_t>(
+      dtype, [&]<class T>() { return SKERRY_SIMD_DISPATCH(extremes_for<T>)(op); });
 }
 
 FoldLoops integer_sum_loops(DType dtype) {

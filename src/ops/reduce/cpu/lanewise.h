@@ -1,4 +1,4 @@
-// The loops of the reductions whose states are the lanes of a vector: extremes of floats, and sums
+// The loops of the reductions whose states are the lanes of a vector: extremes, and sums
 // of integers and of float64. They keep a line's states in registers, as the compiler's do not.
 #pragma once
 
@@ -7,7 +7,8 @@
 
 namespace skerry::dense {
 
-FoldLoops extreme_loops(Extremum op, DType floating_point);
+/// For a real dtype. Bools are taken as uint8.
+FoldLoops extreme_loops(Extremum op, DType dtype);
 
 /// For int32 and int64.
 FoldLoops integer_sum_loops(DType dtype);

@@ -2,6 +2,7 @@
 // float64. Written with Highway, they read halves where they lie and use the widest vectors.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "skerry/iterator/reduce_kernel.h"
@@ -23,7 +24,7 @@ template <class Wide, class Reducer>
 detail::ReduceKernel kernel_with(const Reducer& reducer, FoldLoops loops, DType dtype) {
   detail::ReduceKernel kernel = detail::cpu_reduce_kernel<Wide>(reducer, loops.along, loops.across);
   kernel.input = dtype;
-  kernel.shortest_line = 16;
+  kernel.shortest_line = std::max<int64_t>(16, 64 / kernel.state_bytes);  // A vector of states.
   return kernel;
 }
 
