@@ -37,13 +37,16 @@ export CCACHE_NOHASHDIR := 1
 export SKERRY_DATA := $(abspath $(DATA))
 
 .PHONY: demo test test-all test-python test-sass test-sm75 test-planted test-long test-large lint \
-  format docs wheel bench check-install deps gpu-check packages dev-packages package
+  format docs wheel bench check-install deps gpu-check packages dev-packages lint-packages package
 .NOTPARALLEL:
 
 packages:
 	@scripts/install_packages.sh build
 
 dev-packages:
+	@scripts/install_packages.sh develop
+
+lint-packages:
 	@scripts/install_packages.sh develop $(LLVM)
 
 demo: packages
@@ -117,7 +120,7 @@ test-python: package configure-release
 	cmake --build --preset release --target skerry label_scan lidar_backbone word_vectors
 	$(VENV)/pytest
 
-lint: package docs $(addprefix configure-,$(PRESETS))
+lint: lint-packages package docs $(addprefix configure-,$(PRESETS))
 	@$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
 	$(VENV)/ruff format --check .
 	$(VENV)/ruff check .
@@ -125,7 +128,7 @@ lint: package docs $(addprefix configure-,$(PRESETS))
 	$(VENV)/python scripts/write_api.py | diff docs/api.md -
 	$(VENV)/python scripts/run_clang_tidy.py $(CLANG_TIDY) $(addprefix build/,$(PRESETS) python)
 
-format: package
+format: lint-packages package
 	@$(CLANG_FORMAT) -i $(CXX_FILES)
 	$(VENV)/ruff check --quiet --fix-only .
 	$(VENV)/ruff format .

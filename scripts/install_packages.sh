@@ -2,7 +2,7 @@
 # Installs the missing system packages on Debian or Ubuntu. Elsewhere it names what is missing.
 #
 #   install_packages.sh build             what the library, its examples and its tests need
-#   install_packages.sh develop <llvm>    also what `make test` and `make lint` need
+#   install_packages.sh develop [<llvm>]  also what `make test` needs, and with <llvm> `make lint`
 #   install_packages.sh also <package>... what `build` installs, and these
 set -euo pipefail
 
@@ -15,8 +15,8 @@ needs=(
   libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h libbenchmark-dev:benchmark/benchmark.h
 )
 if [[ $1 == develop ]]; then
-  needs+=(ccache:ccache python3-dev:python3 python3-venv:python3 libopenblas0-openmp:
-    "clang-format-$2:clang-format" "clang-tidy-$2:clang-tidy")
+  needs+=(ccache:ccache python3-dev:python3 python3-venv:python3 libopenblas0-openmp:)
+  if (($# > 1)); then needs+=("clang-format-$2:clang-format" "clang-tidy-$2:clang-tidy"); fi
 elif [[ $1 == also ]]; then
   for package in "${@:2}"; do needs+=("$package:"); done
 fi

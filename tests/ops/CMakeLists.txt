@@ -50,3 +50,6 @@ if(SKERRY_HAS_CUDA)
   target_sources(attention_test PRIVATE attention/cuda_test.cu)
   target_link_libraries(attention_test PRIVATE skerry_cuda_runtime)
 endif()
+
+# The longest starts first, or it would end alone.
+set_tests_properties(conv PROPERTIES COST 1)

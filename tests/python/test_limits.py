@@ -35,6 +35,7 @@ PAST_A_LIMIT = {
 
 
 @pytest.mark.parametrize("call", PAST_A_LIMIT)
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_at_once(call):
     code = f"{PRELUDE}try: {call}\nexcept ValueError as error: print(error)"
     assert PAST_A_LIMIT[call] in script(code).stdout

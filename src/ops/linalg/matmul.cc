@@ -1,4 +1,4 @@
-// Brings two operands into a form that BLAS takes, copying only what it cannot.
+// Brings two operands into a form that BLAS and the micro-kernel take, copying only where it must.
 #include <algorithm>
 #include <climits>
 #include <optional>

@@ -73,7 +73,7 @@ class BlockStep {
     SKERRY_UNROLL
     for (int i = 0; i < kRows; ++i) a[i] = step.a_ + (row + i) * step.p_.a.row_stride;
     if (step.p_.a.column_stride == 1) return step.multiply_rows(a, row, 1);
-    T packed[kProductDepth * kRows];
+    T packed[kProductDepth * kRows];  // Of a transposed a, whose steps would each miss the cache.
     for (int64_t k = 0; k < step.depth_; ++k) {
       const T* column = a[0] + k * step.p_.a.column_stride;
       __builtin_prefetch(column + 2 * kRows);
@@ -207,49 +207,65 @@ namespace {
 /// A packed block of b is then 256 KB.
 constexpr int64_t kBlockRowBytes = 1024;
 
-/// Enough rows to pay for packing b, and the fewest that are given to a thread that has no others.
+/// So many rows pay for packing b. Blocks have a multiple of the other, which whole tiles cover.
 constexpr int64_t kBlockRows = 768;
-constexpr int64_t kFewestRows = 24;
+constexpr int64_t kRowMultiple = 24;
 
 /// The multiply-adds that pay for waking a thread, and those that setting up a block is worth.
 constexpr double kTaskWork = 1 << 18;
 constexpr double kSetUpWork = 1 << 10;
 
+/// How each item's result is cut: evenly, and into enough blocks for the threads.
+struct Blocks {
+  template <class T>
+  Blocks(const RealProduct<T>& p, int threads)
+      : across(ceil_div(p.n, kBlockRowBytes / sizeof(T))),
+        columns(std::min(p.n, round_up(ceil_div(p.n, across), simd::kStrip<T>))),
+        padded_columns(round_up(columns, simd::kLine<T>)) {
+    const double row_work = static_cast<double>(padded_columns) * p.k;
+    const int64_t down = round_up(ceil_div(p.m, kBlockRows), ceil_div(threads, p.count * across));
+    const auto fewest_rows = static_cast<int64_t>(kTaskWork / row_work);
+    rows = std::min(p.m, round_up(std::max(ceil_div(p.m, down), fewest_rows), kRowMultiple));
+    count = across * ceil_div(p.m, rows);
+    grain = static_cast<int64_t>(1 + kTaskWork / (rows * row_work + kSetUpWork));
+  }
+
+  int64_t across;
+  int64_t columns;
+  int64_t padded_columns;
+  int64_t rows;
+  int64_t count;
+  int64_t grain;
+};
+
 }  // namespace
 
 bool suits_micro_kernel(int64_t m, int64_t n, int64_t k) {
-  return std::min(m, n) >= 8 || std::max({m, n, k}) <= 32 || (std::max(n, k) <= 32 && n > 1);
+  constexpr int64_t kFewVectors = 8;
+  constexpr int64_t kShort = 32;
+  return std::min(m, n) >= kFewVectors || (std::max(n, k) <= kShort && (n > 1 || m <= kShort));
 }
 
 template <class T>
 void queue_product(const Context& context, const RealProduct<T>& product) {
   const int threads = get_num_threads();
-  const int64_t widest = kBlockRowBytes / sizeof(T);
-  const int64_t across = ceil_div(product.n, widest);
-  const int64_t columns =
-      std::min(product.n, round_up(ceil_div(product.n, across), simd::kStrip<T>));
-  const double row_work = static_cast<double>(round_up(columns, simd::kLine<T>)) * product.k;
-  const int64_t shares = ceil_div(threads, product.count * across);
-  const int64_t even = ceil_div(product.m, round_up(ceil_div(product.m, kBlockRows), shares));
-  const int64_t rows = std::min(
-      product.m, round_up(std::max(even, static_cast<int64_t>(kTaskWork / row_work)), kFewestRows));
-  const int64_t blocks = across * ceil_div(product.m, rows);
-  const auto grain = static_cast<int64_t>(1 + kTaskWork / (rows * row_work + kSetUpWork));
-  const int workers =
-      static_cast<int>(std::min<int64_t>(threads, ceil_div(product.count * blocks, grain)));
-  const int64_t room = std::min(product.k, kProductDepth) * round_up(columns, simd::kLine<T>);
-  Buffer<T> scratch(context, workers * room);
+  const Blocks blocks(product, threads);
+  const int64_t tasks = product.count * blocks.count;
+  const auto workers = static_cast<int>(std::min<int64_t>(threads, ceil_div(tasks, blocks.grain)));
+  const int64_t room_size = std::min(product.k, kProductDepth) * blocks.padded_columns;
+  Buffer<T> scratch(context, workers * room_size);
   auto* multiply = SKERRY_SIMD_DISPATCH(product_kernel<T>)(product);
   detail::enqueue(context.stream(), [=, rooms = scratch.data()] {
-    parallel_for(product.count * blocks, grain, workers,
-                 [&](int64_t begin, int64_t end, int worker) {
-                   if (blocks == 1) return multiply(product, begin, end, rooms + worker * room);
-                   for (int64_t task = begin; task < end; ++task) {
-                     multiply(product.block(task / blocks, task % blocks / across * rows, rows,
-                                            task % across * columns, columns),
-                              0, 1, rooms + worker * room);
-                   }
-                 });
+    parallel_for(tasks, blocks.grain, workers, [&](int64_t begin, int64_t end, int worker) {
+      T* room = rooms + worker * room_size;
+      if (blocks.count == 1) return multiply(product, begin, end, room);
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t top = task % blocks.count / blocks.across * blocks.rows;
+        const int64_t left = task % blocks.across * blocks.columns;
+        multiply(product.block(task / blocks.count, top, blocks.rows, left, blocks.columns), 0, 1,
+                 room);
+      }
+    });
   });
 }
 
