@@ -1,4 +1,4 @@
-# The versions are those that the Makefile and requirements-dev.txt pin: run `make package` first.
+# The versions are those that the Makefile and requirements-dev.txt pin: run `make format` first.
 repos:
   - repo: local
     hooks:

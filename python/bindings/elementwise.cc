@@ -157,7 +157,7 @@ has the broadcast shape and a dtype of the result's kind or a higher one, and ma
              "`a` where `condition`, which is bool, holds, and `b` elsewhere.");
 
   bind_function(module, "matmul", call_matmul,
-                R"(a @ b by NumPy's rules for shapes, through BLAS.
+                R"(a @ b by NumPy's rules for shapes.
 
 The common dtype must be floating-point or complex. Halves are multiplied as float32.)");
   bind_operators("matmul", call_matmul);

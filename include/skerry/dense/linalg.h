@@ -23,7 +23,7 @@ struct AddrOptions {
 SKERRY_API Tensor addr(const Context& context, const Tensor& m, const Tensor& x, const Tensor& y,
                        const AddrOptions& options = {});
 
-/// NumPy's `matmul`, through BLAS. The common dtype is floating-point or complex; halves are
+/// `a @ b` by NumPy's rules for shapes. The common dtype is floating-point or complex; halves are
 /// multiplied as float32. `out` has the result's shape and dtype, and may overlap `a` and `b`.
 SKERRY_API Tensor matmul(const Context& context, const Tensor& a, const Tensor& b,
                          OptionalOut out = {});
