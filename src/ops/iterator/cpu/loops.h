@@ -83,8 +83,8 @@ struct Strided {
 /// A `MapKernel::strided_loop`, for a function without members.
 template <class Function, class Out, class... In>
 void strided_loop(std::byte* const* operands, const int64_t* steps, int64_t count) {
-  constexpr int64_t kRun = 8;
   const auto map = [count, out = reinterpret_cast<Out*>(operands[0])](Strided<In>... in) {
+    constexpr int64_t kRun = 8;
     int64_t i = 0;
     for (; i + kRun <= count; i += kRun) {
       (detail::prefetch(in.data + i * in.step, detail::kPrefetchBytes, 128), ...);
