@@ -34,6 +34,9 @@ export CXX
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
+# Otherwise each test that starts Python would compile PyTorch's modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 export SKERRY_DATA := $(abspath $(DATA))
 
 .PHONY: demo test test-all test-python test-sass test-sm75 test-planted test-long test-large lint \

@@ -195,6 +195,36 @@ def test_a_complex_result_does_not_depend_on_its_place(dtype, rng):
         np.testing.assert_allclose(sk.multiply(a[:1], b), a * b, rtol=4 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_complex_quotient_does_not_depend_on_its_neighbours(dtype, rng):
+    a, b = rng.normal(size=(2, 203, 2)).view(complex)[..., 0].astype(dtype)
+    expected = np.asarray(sk.divide(a, b))
+    b[::2] = 0
+    np.testing.assert_array_equal(np.asarray(sk.divide(a, b))[1::2], expected[1::2])
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("step", [1, 3, -2])
+def test_where_keeps_the_bits_of_complex_numbers(dtype, step, rng):
+    a, b = rng.integers(0, 256, (2, 3216), np.uint8).view(dtype)[:, ::step]
+    chosen = rng.random(len(a)) < 0.5
+    for other in (b, b[:1]):
+        result = np.asarray(sk.where(chosen, a, other))
+        assert result.tobytes() == np.where(chosen, a, other).tobytes()
+
+
+@pytest.mark.parametrize("stored", ["int64", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("wanted", ["float16", "float32", "float64"])
+def test_wide_elements_are_cast_from_any_steps(stored, wanted, rng):
+    x = rng.uniform(-2000, 2000, (3, 203, 2)).view(complex)[..., 0]
+    if "complex" in stored:
+        x, wanted = x.astype(stored), np.result_type(wanted, np.complex64).name
+    else:
+        x = x.real.astype(stored)
+    for view in (x[:, ::3], x[::2, ::-1], np.broadcast_to(x[:, :1], x.shape)):
+        np.testing.assert_array_equal(sk.astype(view, wanted), view.astype(wanted), strict=True)
+
+
 PRODUCTS = [
     (300, 3, 3, 3),
     (300, 4, 1, 2),
@@ -210,12 +240,14 @@ PRODUCTS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
 @pytest.mark.parametrize(("count", "m", "n", "k"), PRODUCTS)
 def test_products_of_whole_numbers_are_exact_at_any_shape(count, m, n, k, dtype, rng):
     def layouts(rows, columns):
         """With NaN beside each row or column."""
         values = rng.integers(-9, 10, (count, rows, columns)).astype(dtype)
+        if np.iscomplexobj(values):
+            values.imag = rng.integers(-9, 10, values.shape)
         for order in ((0, 1, 2), (0, 2, 1)):
             padded = np.pad(values.transpose(order), 1, constant_values=np.nan)
             yield padded[1:-1, 1:-1, 1:-1].transpose(order)

@@ -1,6 +1,6 @@
 skerry_add_part(elementwise
-  SOURCES elementwise.cc cpu/halves.cc cpu/kernels.cc
+  SOURCES elementwise.cc cpu/complex_quotient.cc cpu/halves.cc cpu/kernels.cc
   USES iterator
   LIBRARIES hwy::hwy skerry_cuda_runtime)
 skerry_dense_kernels(elementwise
-  LOOPS cpu/kernels.cc CUDA cuda/kernels.cu DISPATCH elementwise.cc)
+  LOOPS cpu/complex_quotient.cc cpu/kernels.cc CUDA cuda/kernels.cu DISPATCH elementwise.cc)

@@ -59,7 +59,7 @@ struct Factor {
   }
 
   template <class T>
-  typename dense::RealProduct<T>::Factor strided() const {
+  typename dense::MatrixProduct<T>::Factor strided() const {
     const int64_t between_rows = stored.strides()[1];
     if (transpose == blas::Transpose::kNo)
       return {stored.data<T>(), stored.strides()[0], between_rows, 1};
@@ -78,7 +78,7 @@ void multiply_into(const Context& context, Tensor a, Tensor b, Dims batch, const
     batch.clear();
   }
   // A long row of results lies as a column does, which BLAS has a faster routine for.
-  if (rows_of(a) == 1 && !dense::suits_micro_kernel(1, columns_of(b), columns_of(a)))
+  if (rows_of(a) == 1 && !dense::beats_blas<float>(1, columns_of(b), columns_of(a)))
     std::tie(a, b) = std::pair(b.transpose(), a.transpose());
   const Factor left(context, a, product.dtype(), batch);
   const Factor right(context, b, product.dtype(), batch);
@@ -87,14 +87,11 @@ void multiply_into(const Context& context, Tensor a, Tensor b, Dims batch, const
   const TensorOperation operation(context.stream(), kMatmul, {&left.stored, &right.stored},
                                   {&product});
   dense::visit_blas_type(product.dtype(), [&]<class T>() {
-    if constexpr (std::is_floating_point_v<T>) {
-      const int64_t m = rows_of(a);
-      const int64_t n = columns_of(b);
-      if (product.device() == cpu() && dense::suits_micro_kernel(m, n, columns_of(a))) {
-        return dense::queue_product<T>(
-            context, {steps.count, m, n, columns_of(a), left.strided<T>(), right.strided<T>(),
-                      product.mutable_data<T>(), n});
-      }
+    const int64_t m = rows_of(a);
+    const int64_t n = columns_of(b);
+    if (product.device() == cpu() && dense::beats_blas<T>(m, n, columns_of(a))) {
+      return dense::queue_product<T>(context, {steps.count, m, n, columns_of(a), left.strided<T>(),
+                                               right.strided<T>(), product.mutable_data<T>(), n});
     }
     blas::gemm_batched<T>(context, left.transpose, right.transpose, T(1), left.first<T>(),
                           right.first<T>(), T(0), {product.view<T>(), rows_of(a), columns_of(b)},

@@ -1,4 +1,6 @@
 // A loop for each op and each wide type that has it.
+#include <bit>
+
 #include "ops/elementwise/cpu/complex_quotient.h"
 #include "ops/elementwise/cpu/halves.h"
 #include "ops/elementwise/functions.h"
@@ -34,15 +36,28 @@ MapKernel array_kernel() {
           }};
 }
 
+/// `Choose` for complex numbers, between which the compiler would branch.
+struct ChooseBits {
+  template <class T>
+  Complex<T> operator()(uint8_t condition, Complex<T> a, Complex<T> b) const {
+    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+    const Bits mask = -Bits{condition != 0};
+    const auto blend = [mask](T first, T second) {
+      return std::bit_cast<T>((std::bit_cast<Bits>(first) & mask) |
+                              (std::bit_cast<Bits>(second) & ~mask));
+    };
+    return {blend(a.re, b.re), blend(a.im, b.im)};
+  }
+};
+
 }  // namespace
 
 MapKernel kernel_for(OnCpu /*on*/, BinaryOp op, DType dtype) {
   return visit_wide(dtype, [&]<class T>() {
     using enum BinaryOp;
     if constexpr (kIsComplex<T>) {
-      if (op != kDivide) return Among<Binary, T(T, T), kAdd, kSubtract, kMultiply>::pick(op);
-      return MapKernel{.dtypes = {dtype, dtype, dtype},
-                       .loop = widest<&quotient_loop<Real<T>>, Real<T>>()};
+      if (op == kDivide) return quotient_kernel(dtype);
+      return Among<Binary, T(T, T), kAdd, kSubtract, kMultiply>::pick(op);
     } else if constexpr (std::is_integral_v<T>) {
       return Among<Binary, T(T, T), kAdd, kSubtract, kMultiply, kMaximum, kMinimum>::pick(op);
     } else {
@@ -96,7 +111,15 @@ MapKernel kernel_for(OnCpu /*on*/, Predicate op, DType dtype) {
 }
 
 MapKernel where_kernel(OnCpu /*on*/, DType dtype) {
-  return visit_wide(dtype, []<class T>() { return cpu_map_kernel<T, uint8_t, T, T>(Choose()); });
+  return visit_wide(dtype, []<class T>() {
+    if constexpr (kIsComplex<T>) {
+      MapKernel kernel = vector_map_kernel<T, uint8_t, T, T>(ChooseBits());
+      kernel.strided_loop = strided_loop<ChooseBits, T, uint8_t, T, T>;
+      return kernel;
+    } else {
+      return cpu_map_kernel<T, uint8_t, T, T>(Choose());
+    }
+  });
 }
 
 }  // namespace skerry::dense

@@ -49,6 +49,28 @@ void cast_loop(const void* function, std::byte* const* operands, int64_t count) 
   convert_array(cast.from, operands[1], cast.to, operands[0], count);
 }
 
+template <class To>
+struct ConvertTo {
+  template <class From>
+  To operator()(From x) const {
+    return convert<To>(x);
+  }
+};
+
+/// For the common casts of wide elements, which would gain nothing from being gathered first.
+detail::MapKernel::DirectLoop* strided_cast(DType from, DType to) {
+  return visit_wide(from, [&]<class From>() {
+    return visit_wide(to, []<class To>() -> detail::MapKernel::DirectLoop* {
+      if constexpr (sizeof(From) >= 8 && std::is_floating_point_v<Real<To>> &&
+                    kIsComplex<From> == kIsComplex<To>) {
+        return strided_loop<ConvertTo<To>, To, From>;
+      } else {
+        return nullptr;
+      }
+    });
+  });
+}
+
 }  // namespace
 
 void convert_array(DType from, const void* source, DType to, void* target, int64_t count) {
@@ -101,8 +123,10 @@ Scalar rounded_to(DType dtype, const Scalar& number) {
 }
 
 detail::MapKernel cast_kernel(OnCpu /*on*/, DType from, DType to) {
-  return {
-      .dtypes = {to, from}, .function = detail::erase_function(Cast{from, to}), .loop = cast_loop};
+  return {.dtypes = {to, from},
+          .function = detail::erase_function(Cast{from, to}),
+          .loop = cast_loop,
+          .strided_loop = is_half(from) || is_half(to) ? nullptr : strided_cast(from, to)};
 }
 
 }  // namespace skerry::dense

@@ -49,6 +49,7 @@ detail::MapKernel::DirectLoop* direct_loop(const detail::Walk& walk,
                                            const detail::MapKernel& kernel) {
   const int64_t* steps = walk.axes[0].strides;
   if (walk.crossed || steps[0] != itemsize(kernel.dtypes[0])) return nullptr;
+  if (steps[1] == 0 && steps[2] == 0) return nullptr;  // One number is staged only once.
   const bool is_uniform = (steps[1] == itemsize(kernel.dtypes[1]) && steps[2] == 0) ||
                           (steps[2] == itemsize(kernel.dtypes[2]) && steps[1] == 0);
   return is_uniform ? kernel.uniform_loop : kernel.strided_loop;

@@ -3,6 +3,7 @@
 #include "ops/linalg/cpu/product.h"
 
 #include <algorithm>
+#include <complex>
 
 #include "base/math.h"
 #include "simd/targets.h"
@@ -24,15 +25,24 @@ namespace skerry::dense::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 namespace tiles = simd::HWY_NAMESPACE;
 
-constexpr int64_t kTinySide = 4;
+template <class T>
+HWY_INLINE T times(T a, T b) {
+  return a * b;
+}
+
+/// As BLAS does it, without the standard operator's test for NaN.
+template <class T>
+HWY_INLINE std::complex<T> times(std::complex<T> a, std::complex<T> b) {
+  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+}
 
 /// For items that are too small to fill vectors, as rotations and poses are.
 template <class T, int64_t kDepth>
-void multiply_tiny(const RealProduct<T>& given, int64_t first, int64_t last, T* room) {
+void multiply_tiny(const MatrixProduct<T>& given, int64_t first, int64_t last, T* room) {
   if constexpr (kDepth > 1) {
     if (given.k < kDepth) return multiply_tiny<T, kDepth - 1>(given, first, last, room);
   }
-  const RealProduct<T> p = given;
+  const MatrixProduct<T> p = given;
   for (int64_t item = first; item < last; ++item) {
     const T* a = p.a.data + item * p.a.batch_stride;
     const T* b = p.b.data + item * p.b.batch_stride;
@@ -45,7 +55,7 @@ void multiply_tiny(const RealProduct<T>& given, int64_t first, int64_t last, T* 
       for (int64_t i = 0; i < kTinySide && i < p.m; ++i) {
         T sum = 0;
         for (int64_t k = 0; k < kDepth; ++k)
-          sum += a[i * p.a.row_stride + k * p.a.column_stride] * column[k];
+          sum += times(a[i * p.a.row_stride + k * p.a.column_stride], column[k]);
         c[i * p.c_row_stride + j] = sum;
       }
     }
@@ -57,7 +67,7 @@ template <class T>
 class BlockStep {
  public:
   /// Multiplies the items from `first` up to `last`, whose matrices are one block each.
-  static void multiply(const RealProduct<T>& p, int64_t first, int64_t last, T* room) {
+  static void multiply(const MatrixProduct<T>& p, int64_t first, int64_t last, T* room) {
     for (int64_t item = first; item < last; ++item) {
       for (int64_t done = 0; done < p.k; done += kProductDepth) {
         const BlockStep step(p, item, done, room);
@@ -88,7 +98,7 @@ class BlockStep {
   static constexpr int64_t kLanes = tiles::kLanes<T>;
   static constexpr int64_t kStrip = tiles::kMostVectors * kLanes;
 
-  BlockStep(const RealProduct<T>& p, int64_t item, int64_t done, T* room)
+  BlockStep(const MatrixProduct<T>& p, int64_t item, int64_t done, T* room)
       : p_(p),
         depth_(std::min(kProductDepth, p.k - done)),
         is_first_(done == 0),
@@ -182,7 +192,7 @@ class BlockStep {
     }
   }
 
-  const RealProduct<T>& p_;
+  const MatrixProduct<T>& p_;
   int64_t depth_;
   bool is_first_;
   const T* a_;
@@ -192,9 +202,11 @@ class BlockStep {
 };
 
 template <class T>
-auto* product_kernel(const RealProduct<T>& p) {
-  const bool is_tiny = std::max(p.m, p.k) <= kTinySide && p.n < kTinySide;
-  return is_tiny ? &multiply_tiny<T, kTinySide> : &BlockStep<T>::multiply;
+auto* product_kernel(const MatrixProduct<T>& p) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::max(p.m, p.k) > kTinySide || p.n >= kTinySide) return &BlockStep<T>::multiply;
+  }
+  return &multiply_tiny<T, kTinySide>;
 }
 
 }  // namespace skerry::dense::HWY_NAMESPACE
@@ -218,7 +230,7 @@ constexpr double kSetUpWork = 1 << 10;
 /// How each item's result is cut: evenly, and into enough blocks for the threads.
 struct Blocks {
   template <class T>
-  Blocks(const RealProduct<T>& p, int threads)
+  Blocks(const MatrixProduct<T>& p, int threads)
       : across(ceil_div(p.n, kBlockRowBytes / sizeof(T))),
         columns(std::min(p.n, round_up(ceil_div(p.n, across), simd::kStrip<T>))),
         padded_columns(round_up(columns, simd::kLine<T>)) {
@@ -240,14 +252,8 @@ struct Blocks {
 
 }  // namespace
 
-bool suits_micro_kernel(int64_t m, int64_t n, int64_t k) {
-  constexpr int64_t kFewVectors = 8;
-  constexpr int64_t kShort = 32;
-  return std::min(m, n) >= kFewVectors || (std::max(n, k) <= kShort && (n > 1 || m <= kShort));
-}
-
 template <class T>
-void queue_product(const Context& context, const RealProduct<T>& product) {
+void queue_product(const Context& context, const MatrixProduct<T>& product) {
   const int threads = get_num_threads();
   const Blocks blocks(product, threads);
   const int64_t tasks = product.count * blocks.count;
@@ -269,8 +275,10 @@ void queue_product(const Context& context, const RealProduct<T>& product) {
   });
 }
 
-template void queue_product(const Context&, const RealProduct<float>&);
-template void queue_product(const Context&, const RealProduct<double>&);
+template void queue_product(const Context&, const MatrixProduct<float>&);
+template void queue_product(const Context&, const MatrixProduct<double>&);
+template void queue_product(const Context&, const MatrixProduct<std::complex<float>>&);
+template void queue_product(const Context&, const MatrixProduct<std::complex<double>>&);
 
 }  // namespace skerry::dense
 #endif

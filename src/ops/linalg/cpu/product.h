@@ -1,8 +1,9 @@
-// Products of real matrices on the library's own micro-kernel.
+// The library's own matrix products: real ones on the micro-kernel, and tiny ones of any type.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "skerry/runtime/context.h"
 
@@ -14,7 +15,7 @@ inline constexpr int64_t kProductDepth = 256;
 /// c[count, m, n] = a[count, m, k] b[count, k, n], with no size of 0. One of a factor's last two
 /// strides is 1.
 template <class T>
-struct RealProduct {
+struct MatrixProduct {
   struct Factor {
     const T* data;
     int64_t batch_stride;
@@ -23,8 +24,9 @@ struct RealProduct {
   };
 
   /// The product that gives up to `rows` × `columns` of one item's result.
-  RealProduct block(int64_t item, int64_t top, int64_t rows, int64_t left, int64_t columns) const {
-    RealProduct part = *this;
+  MatrixProduct block(int64_t item, int64_t top, int64_t rows, int64_t left,
+                      int64_t columns) const {
+    MatrixProduct part = *this;
     part.count = 1;
     part.m = std::min(rows, m - top);
     part.n = std::min(columns, n - left);
@@ -44,11 +46,19 @@ struct RealProduct {
   int64_t c_row_stride;  ///< Also from one item's last row to the next one's first.
 };
 
-/// Whether the micro-kernel beats BLAS, which is better at a large matrix times a few vectors.
-bool suits_micro_kernel(int64_t m, int64_t n, int64_t k);
+inline constexpr int64_t kTinySide = 4;
 
-/// Each element is summed in an order that `k` alone decides.
+/// Whether `queue_product` beats BLAS, which is better at a large matrix times a few vectors.
 template <class T>
-void queue_product(const Context& context, const RealProduct<T>& product);
+bool beats_blas(int64_t m, int64_t n, int64_t k) {
+  constexpr int64_t kFewVectors = 8;
+  constexpr int64_t kShort = 32;
+  if (!std::is_floating_point_v<T>) return std::max({m, n, k}) <= kTinySide;
+  return std::min(m, n) >= kFewVectors || (std::max(n, k) <= kShort && (n > 1 || m <= kShort));
+}
+
+/// For a product that `beats_blas`. Each element is summed in an order that `k` alone decides.
+template <class T>
+void queue_product(const Context& context, const MatrixProduct<T>& product);
 
 }  // namespace skerry::dense

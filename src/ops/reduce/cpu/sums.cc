@@ -196,12 +196,13 @@ void add_along(const void* /*reducer*/, void* states, Lines lines) {
 template <Term kTerm, class T, class... Line>
 HWY_INLINE void add_lines(double* states, int64_t width, const Lookahead<T>& ahead,
                           const Line*... x) {
+  constexpr int64_t kLineElements = 64 / sizeof(T);
   const Doubles d;
   int64_t i = 0;
   for (; i + kFloats <= width; i += kFloats) {
     Sums sums[kParts];
     for (int64_t k = 0; k < kParts; ++k) sums[k] = hn::LoadU(d, states + i + k * kDoubles);
-    (ahead.prefetch(x, i, kFloats), ...);
+    if (i % kLineElements == 0) (ahead.prefetch(x, i, kFloats), ...);
     add_vectors<kTerm>(sums, (x + i)...);
     for (int64_t k = 0; k < kParts; ++k) hn::StoreU(sums[k], d, states + i + k * kDoubles);
   }
