@@ -38,8 +38,10 @@ case $port in
   clang)
     # Debian's releases of libomp exclude each other, so this takes the default one.
     scripts/install_packages.sh also "clang-$llvm" libomp-dev
+    # libstdc++ 12's stable_sort calls a function that it deprecates.
+    flags="-fopenmp=libiomp5 -Wno-error=deprecated-declarations"
     options+=(-DCMAKE_CXX_COMPILER="clang++-$llvm"
-      -DCMAKE_CXX_FLAGS="-fopenmp=libiomp5 -idirafter $(g++ -print-file-name=include)")
+      -DCMAKE_CXX_FLAGS="$flags -idirafter $(g++ -print-file-name=include)")
     ;;
   highway)
     [[ -d $extras ]] || micromamba create --quiet --yes --prefix "$extras" --no-deps \

@@ -167,9 +167,9 @@ SKERRY_HOST_DEVICE T evaluate(T x, T y, T a, T b) {
     case kDivide:
       return x / y;
     case kMaximum:
-      return (x > y) | std::isnan(x) ? x : y;
+      return ((x > y) | std::isnan(x)) ? x : y;
     case kMinimum:
-      return (x < y) | std::isnan(x) ? x : y;
+      return ((x < y) | std::isnan(x)) ? x : y;
   }
   return x;
 }
