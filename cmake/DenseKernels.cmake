@@ -6,6 +6,9 @@
 function(skerry_dense_kernels part)
   cmake_parse_arguments(ARG "" "" "LOOPS;CUDA;DISPATCH" ${ARGN})
 
+  # A short loop that happens to cross a cache line loses a quarter of its speed.
+  target_compile_options(skerry_${part}_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-falign-loops=64>)
+
   # errno and traps would keep square roots and selections scalar. Without contraction, a loop's
   # body and its tail round alike. Unrolled and vectorised tails would treble the code.
   set_property(SOURCE ${ARG_LOOPS} APPEND PROPERTY COMPILE_OPTIONS
