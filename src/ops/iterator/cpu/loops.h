@@ -122,12 +122,12 @@ void fold_strided(void* memory, detail::Lines lines, int64_t step) {
   }
 }
 
-/// `vector_map_kernel` with the two direct loops where they pay. Elements under 8 bytes are better
-/// gathered and then taken as vectors.
+/// `vector_map_kernel` with the two direct loops where they pay. Elements under 4 bytes are better
+/// gathered and then taken as vectors, though that reads one stream of memory at a time.
 template <class Function, class Out, class In, class... Others>
 detail::MapKernel direct_map_kernel() {
   detail::MapKernel kernel = vector_map_kernel<Out, In, Others...>(Function());
-  if constexpr (sizeof(In) >= 8) {
+  if constexpr (sizeof(In) >= 4) {
     kernel.strided_loop = detail::vectorised<&strided_loop<Function, Out, In, Others...>, In>();
   }
   if constexpr (!std::is_same_v<Out, bool> && sizeof...(Others) == 1) {
