@@ -40,7 +40,8 @@ unexport PYTHONDONTWRITEBYTECODE
 export SKERRY_DATA := $(abspath $(DATA))
 
 .PHONY: demo test test-all test-python test-sass test-sm75 test-planted test-long test-large lint \
-  format docs wheel bench check-install deps gpu-check packages dev-packages lint-packages package
+  format docs wheel bench check-install deps gpu-check packages dev-packages lint-packages package \
+  quick-build
 .NOTPARALLEL:
 
 packages:
@@ -58,14 +59,16 @@ demo: packages
 	@build/release/examples/label_scan $(if $(SCAN),"$(SCAN)") $(ARGS)
 
 # pip mostly waits, so it works beside the compilers.
-test: configure-release
+quick-build: configure-release
 	$(MAKE) --no-print-directory .venv/installed & \
 	  cmake --build --preset release --target quick_tests; built=$$?; wait $$! && exit $$built
+
+test: quick-build
 	SKERRY_CACHE_DIR=$(abspath build/release/cache) ctest --preset release --parallel 2 -LE slow
 	$(MAKE) --no-print-directory package
 	$(VENV)/pytest -m 'not slow'
 
-test-all: $(addprefix test-,$(PRESETS) tsan) $(if $(HAS_NVCC),test-sass) test-python
+test-all: quick-build $(addprefix test-,$(PRESETS) tsan) $(if $(HAS_NVCC),test-sass) test-python
 
 configure-%: dev-packages
 	cmake --preset $* $(CONFIGURE_FLAGS) >/dev/null
