@@ -230,6 +230,8 @@ PRODUCTS = [
     (300, 4, 1, 2),
     (5, 1, 3, 1),
     (70, 4, 4, 4),
+    (9, 7, 1, 1),
+    (9, 1, 9, 1),
     (3, 11, 17, 5),
     (2, 29, 40, 257),
     (1, 13, 49, 600),
@@ -261,8 +263,10 @@ def test_products_of_whole_numbers_are_exact_at_any_shape(count, m, n, k, dtype,
             np.testing.assert_array_equal(memory, np.append(expected, 16 * [-7]))
 
 
-def test_a_real_product_has_the_same_bits_at_any_thread_count(rng):
-    a, b = rng.normal(size=(2, 301, 301)).astype(np.float32)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_a_product_has_the_same_bits_at_any_thread_count(dtype, rng):
+    a, b = rng.normal(size=(2, 301, 302)).astype(np.float32).view(dtype)
+    b = b.T
     usual, results = sk.get_num_threads(), set()
     for threads in (1, 2, 5):
         sk.set_num_threads(threads)

@@ -34,10 +34,12 @@ bool has_blas_rows(const Tensor& matrices) {
 
 /// An operand with elements, as [count, rows, columns] with rows that BLAS takes.
 struct Factor {
-  Factor(const Context& context, Tensor matrices, DType dtype, const Dims& batch) {
+  Factor(const Context& context, Tensor matrices, DType dtype, const Dims& batch,
+         bool may_transpose) {
     const bool usable = matrices.dtype() == dtype && is_aligned(matrices) &&
                         std::ranges::min(matrices.strides()) >= 0;
-    if (usable && !has_blas_rows(matrices) && has_blas_rows(matrices.transpose())) {
+    if (usable && may_transpose && !has_blas_rows(matrices) &&
+        has_blas_rows(matrices.transpose())) {
       transpose = blas::Transpose::kYes;
       matrices = matrices.transpose();
     } else if (!usable || !has_blas_rows(matrices)) {
@@ -78,24 +80,25 @@ void multiply_into(const Context& context, Tensor a, Tensor b, Dims batch, const
     batch.clear();
   }
   // A long row of results lies as a column does, which BLAS has a faster routine for.
-  if (rows_of(a) == 1 && !dense::beats_blas<float>(1, columns_of(b), columns_of(a)))
+  if (rows_of(a) == 1 && !dense::beats_blas(1, columns_of(b), columns_of(a)))
     std::tie(a, b) = std::pair(b.transpose(), a.transpose());
-  const Factor left(context, a, product.dtype(), batch);
-  const Factor right(context, b, product.dtype(), batch);
+  const int64_t m = rows_of(a);
+  const int64_t n = columns_of(b);
+  const bool is_own = product.device() == cpu() && dense::beats_blas(m, n, columns_of(a));
+  const bool needs_rows = is_own && kind_of(product.dtype()) == DTypeKind::kComplex;
+  const Factor left(context, a, product.dtype(), batch, /*may_transpose=*/!needs_rows);
+  const Factor right(context, b, product.dtype(), batch, /*may_transpose=*/true);
   const blas::Batch steps{left.stored.shape()[0], left.stored.strides()[0],
-                          right.stored.strides()[0], rows_of(a) * columns_of(b)};
+                          right.stored.strides()[0], m * n};
   const TensorOperation operation(context.stream(), kMatmul, {&left.stored, &right.stored},
                                   {&product});
   dense::visit_blas_type(product.dtype(), [&]<class T>() {
-    const int64_t m = rows_of(a);
-    const int64_t n = columns_of(b);
-    if (product.device() == cpu() && dense::beats_blas<T>(m, n, columns_of(a))) {
+    if (is_own) {
       return dense::queue_product<T>(context, {steps.count, m, n, columns_of(a), left.strided<T>(),
                                                right.strided<T>(), product.mutable_data<T>(), n});
     }
     blas::gemm_batched<T>(context, left.transpose, right.transpose, T(1), left.first<T>(),
-                          right.first<T>(), T(0), {product.view<T>(), rows_of(a), columns_of(b)},
-                          steps);
+                          right.first<T>(), T(0), {product.view<T>(), m, n}, steps);
   });
 }
 

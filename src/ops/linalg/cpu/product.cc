@@ -36,7 +36,6 @@ HWY_INLINE std::complex<T> times(std::complex<T> a, std::complex<T> b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
-/// For items that are too small to fill vectors, as rotations and poses are.
 template <class T, int64_t kDepth>
 void multiply_tiny(const MatrixProduct<T>& given, int64_t first, int64_t last, T* room) {
   if constexpr (kDepth > 1) {
@@ -97,6 +96,7 @@ class BlockStep {
  private:
   static constexpr int64_t kLanes = tiles::kLanes<T>;
   static constexpr int64_t kStrip = tiles::kMostVectors * kLanes;
+  static_assert(kStrip % 2 == 0 && kProductDepth % 2 == 0, "no complex number may be cut in two");
 
   BlockStep(const MatrixProduct<T>& p, int64_t item, int64_t done, T* room)
       : p_(p),
@@ -115,6 +115,10 @@ class BlockStep {
       const int64_t width = round_up(columns, kLanes);
       const T* from = b_ + left * p_.b.column_stride;
       T* to = strips_ + left * depth_;
+      if (p_.expands_b) {
+        expand_strip(from, columns, to, width);
+        continue;
+      }
       if (p_.b.column_stride != 1) {
         transpose_strip(from, columns, to, width);
         continue;
@@ -145,6 +149,29 @@ class BlockStep {
     detail::move_patch(kBytes, {source, p_.b.column_stride * kBytes, p_.b.row_stride * kBytes},
                        {reinterpret_cast<std::byte*>(to), kBytes, width * kBytes},
                        {columns, depth_});
+  }
+
+  HWY_NOINLINE void expand_strip(const T* from, int64_t columns, T* to, int64_t width) const {
+    if (columns < width) std::fill_n(to, depth_ * width, 0);
+    const int64_t step = p_.b.column_stride;
+    for (int64_t k = 0; k < depth_; k += 2, from += 2 * p_.b.row_stride, to += 2 * width) {
+      int64_t j = 0;
+#if HWY_TARGET != HWY_SCALAR
+      const hn::ScalableTag<T> d;
+      for (; step == 1 && j + kLanes <= columns; j += kLanes) {
+        const auto pairs = hn::LoadU(d, from + j);
+        const auto swapped = hn::Reverse2(d, pairs);
+        hn::Store(pairs, d, to + j);
+        hn::Store(hn::OddEven(swapped, hn::Neg(swapped)), d, to + width + j);
+      }
+#endif
+      for (; j < columns; j += 2) {
+        const T pair[2] = {from[j * step], from[j * step + 1]};
+        const T turned[2] = {-pair[1], pair[0]};
+        std::copy_n(pair, 2, to + j);
+        std::copy_n(turned, 2, to + width + j);
+      }
+    }
   }
 
   template <int kRows>
@@ -204,7 +231,7 @@ class BlockStep {
 template <class T>
 auto* product_kernel(const MatrixProduct<T>& p) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (std::max(p.m, p.k) > kTinySide || p.n >= kTinySide) return &BlockStep<T>::multiply;
+    if (!is_tiny(p)) return &BlockStep<T>::multiply;
   }
   return &multiply_tiny<T, kTinySide>;
 }
@@ -250,10 +277,33 @@ struct Blocks {
   int64_t grain;
 };
 
+template <class T>
+MatrixProduct<T> real_form(const MatrixProduct<std::complex<T>>& p) {
+  const auto parts = [](const std::complex<T>* data) { return reinterpret_cast<const T*>(data); };
+  return {.count = p.count,
+          .m = p.m,
+          .n = 2 * p.n,
+          .k = 2 * p.k,
+          .a = {parts(p.a.data), 2 * p.a.batch_stride, 2 * p.a.row_stride, 1},
+          .b = {parts(p.b.data), 2 * p.b.batch_stride, p.b.row_stride, p.b.column_stride},
+          .c = reinterpret_cast<T*>(p.c),
+          .c_row_stride = 2 * p.c_row_stride,
+          .expands_b = true};
+}
+
 }  // namespace
+
+bool beats_blas(int64_t m, int64_t n, int64_t k) {
+  constexpr int64_t kFewVectors = 8;
+  constexpr int64_t kShort = 32;
+  return std::min(m, n) >= kFewVectors || (std::max(n, k) <= kShort && (n > 1 || m <= kShort));
+}
 
 template <class T>
 void queue_product(const Context& context, const MatrixProduct<T>& product) {
+  if constexpr (!std::is_floating_point_v<T>) {
+    if (!is_tiny(product)) return queue_product(context, real_form(product));
+  }
   const int threads = get_num_threads();
   const Blocks blocks(product, threads);
   const int64_t tasks = product.count * blocks.count;

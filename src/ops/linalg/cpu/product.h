@@ -1,9 +1,8 @@
-// The library's own matrix products: real ones on the micro-kernel, and tiny ones of any type.
+// Matrix products on the library's own micro-kernel.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
 #include "skerry/runtime/context.h"
 
@@ -13,7 +12,7 @@ namespace skerry::dense {
 inline constexpr int64_t kProductDepth = 256;
 
 /// c[count, m, n] = a[count, m, k] b[count, k, n], with no size of 0. One of a factor's last two
-/// strides is 1.
+/// strides is 1: for a complex a, the last.
 template <class T>
 struct MatrixProduct {
   struct Factor {
@@ -44,20 +43,24 @@ struct MatrixProduct {
   Factor b;
   T* c;
   int64_t c_row_stride;  ///< Also from one item's last row to the next one's first.
+
+  /// The real form of a complex product: each element x + iy of b stands for [[x, y], [-y, x]].
+  /// Its last two strides are then right for even indices.
+  bool expands_b = false;
 };
 
 inline constexpr int64_t kTinySide = 4;
 
-/// Whether `queue_product` beats BLAS, which is better at a large matrix times a few vectors.
+/// Too small to fill vectors, as rotations and poses are.
 template <class T>
-bool beats_blas(int64_t m, int64_t n, int64_t k) {
-  constexpr int64_t kFewVectors = 8;
-  constexpr int64_t kShort = 32;
-  if (!std::is_floating_point_v<T>) return std::max({m, n, k}) <= kTinySide;
-  return std::min(m, n) >= kFewVectors || (std::max(n, k) <= kShort && (n > 1 || m <= kShort));
+bool is_tiny(const MatrixProduct<T>& p) {
+  return std::max(p.m, p.k) <= kTinySide && p.n < kTinySide;
 }
 
-/// For a product that `beats_blas`. Each element is summed in an order that `k` alone decides.
+/// Whether `queue_product` beats BLAS, which is better at a large matrix times a few vectors.
+bool beats_blas(int64_t m, int64_t n, int64_t k);
+
+/// Each element is summed in an order that `k` alone decides.
 template <class T>
 void queue_product(const Context& context, const MatrixProduct<T>& product);
 
