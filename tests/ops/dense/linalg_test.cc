@@ -143,7 +143,7 @@ TEST_P(VendorLinalgTest, MatmulMatchesTheReference) {
 }
 
 TEST_P(VendorLinalgTest, MatmulCrossesBlocksOfColumnsAndOfDepth) {
-  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64, DType::kComplex64}) {
     for (const auto& [m, n, k] : {std::array<int64_t, 3>{11, 275, 9}, {9, 37, 259}}) {
       const Sample a = sample({2, m, k}, dtype);
       const Sample b = sample({k, n}, dtype);
