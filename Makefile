@@ -126,13 +126,15 @@ test-python: package configure-release
 	cmake --build --preset release --target skerry label_scan lidar_backbone word_vectors
 	$(VENV)/pytest
 
+# mypy uses one core, so it works beside clang-tidy.
 lint: lint-packages package docs $(addprefix configure-,$(PRESETS))
 	@$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
 	$(VENV)/ruff format --check .
 	$(VENV)/ruff check .
-	$(VENV)/mypy
 	$(VENV)/python scripts/write_api.py | diff docs/api.md -
-	$(VENV)/python scripts/run_clang_tidy.py $(CLANG_TIDY) $(addprefix build/,$(PRESETS) python)
+	$(VENV)/mypy & \
+	  $(VENV)/python scripts/run_clang_tidy.py $(CLANG_TIDY) $(addprefix build/,$(PRESETS) python); \
+	  tidied=$$?; wait $$! && exit $$tidied
 
 format: lint-packages package
 	@$(CLANG_FORMAT) -i $(CXX_FILES)

@@ -21,3 +21,9 @@ target_link_libraries(two_streams PRIVATE skerry::core skerry_cli11)
 add_executable(word_vectors word_vectors.cc words/corpus.cc words/vectors.cc)
 target_include_directories(word_vectors PRIVATE .)
 target_link_libraries(word_vectors PRIVATE skerry::optim skerry_cli11)
+
+# These have no device code, and no test runs them there. They are still built when named.
+if(SKERRY_CUDA_EMULATED)
+  set_target_properties(skerry_lidar lidar_backbone label_scan word_vectors PROPERTIES
+    EXCLUDE_FROM_ALL ON)
+endif()
