@@ -38,7 +38,7 @@ if(SKERRY_CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   target_link_libraries(skerry_cuda_runtime INTERFACE CUDA::cudart_static)
   target_compile_options(skerry_options INTERFACE "${SKERRY_NVCC_OPTIONS}"
-    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-fvisibility-inlines-hidden>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-subobject-linkage,-fvisibility-inlines-hidden>"
     "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${SKERRY_WERROR}>>:--Werror=all-warnings>")
   # Otherwise only PTX is compressed, and the kernels are most of the library's size.
   target_compile_options(skerry_options INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
@@ -55,6 +55,7 @@ endif()
 # it. Call it in the directory that defines their target. A .cu file is for CUDA builds alone, so
 # list it under SKERRY_HAS_CUDA.
 function(skerry_device_sources)
+  set_property(SOURCE ${ARGN} PROPERTY SKERRY_DEVICE ON)
   if(SKERRY_CUDA)
     set_property(SOURCE ${ARGN} PROPERTY LANGUAGE CUDA)
     set_property(SOURCE ${ARGN} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)

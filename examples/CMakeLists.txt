@@ -3,10 +3,10 @@ skerry_require_headers(cli11 HEADER CLI/CLI.hpp SUBDIR include
 
 add_subdirectory(lidar)
 add_executable(lidar_backbone lidar_backbone.cc)
-target_link_libraries(lidar_backbone PRIVATE skerry::nn skerry_lidar)
+target_link_libraries(lidar_backbone PRIVATE skerry::network skerry_lidar)
 
 add_executable(label_scan label_scan.cc)
-target_link_libraries(label_scan PRIVATE skerry::nn skerry_lidar)
+target_link_libraries(label_scan PRIVATE skerry::network skerry_lidar)
 target_compile_definitions(label_scan PRIVATE
   SKERRY_DEMO_MODEL="${CMAKE_CURRENT_SOURCE_DIR}/lidar/street_unet.safetensors")
 

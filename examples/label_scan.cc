@@ -43,8 +43,10 @@ void print_counts(const std::vector<uint8_t>& labels, const std::vector<std::str
     const auto count = std::ranges::count(labels, label);
     if (count == 0 && label >= std::ssize(classes)) continue;
     const char* const unnamed = label == skerry::kUnlabelled ? "unlabelled" : "";
-    fmt::print("{:>3} {:<12}{:>9} points\n", label,
-               label < std::ssize(classes) ? classes[label] : unnamed, count);
+    // Escaped, since a name from a file could hold a command for the terminal.
+    const std::string quoted =
+        fmt::format("{:?}", label < std::ssize(classes) ? classes[label] : unnamed);
+    fmt::print("{:>3} {:<12}{:>9} points\n", label, quoted.substr(1, quoted.size() - 2), count);
   }
 }
 

@@ -16,12 +16,15 @@ from tqdm import trange
 import skerry as sk
 import skerry.torch as skt
 from scan_file import read_scan
-from street import CLASSES, simulate
+from towns import CLASSES, simulate
 
 VOXEL_SIZE = 0.2
 BOUNDS = (-51.2, -51.2, -4.0, 51.2, 51.2, 4.0)
 WIDTHS = (16, 32, 48, 64)
-COLOURS = np.array([(95, 100, 115), (60, 160, 255), (255, 70, 70), (245, 205, 90)], np.uint8)
+STEPS_PER_SCAN = 4  # A scan takes longer to simulate than to learn from.
+COLOURS = np.array(
+    [(95, 100, 115), (60, 160, 255), (245, 205, 90), (80, 200, 110), (255, 70, 70)], np.uint8
+)
 
 Points = NDArray[np.float32]
 
@@ -86,12 +89,16 @@ def train(steps: int) -> Segmenter:
     model = Segmenter()
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 8e-3, total_steps=steps + 1)
-    rarity = torch.tensor([1.0, 2.0, 6.0, 2.0])
-    progress = trange(steps, desc="training")
+    rarity = torch.tensor([1.0, 2.0, 2.0, 1.5, 3.0])
+    progress, random, scans = trange(steps, desc="training"), np.random.default_rng(0), []
     for step in progress:
-        points, labels = simulate(seed=step)
-        scores, kept = model(points)
-        loss = nn.functional.cross_entropy(scores, torch.from_numpy(labels[kept]), rarity)
+        if step % STEPS_PER_SCAN == 0:
+            scans.append(simulate(seed=step))
+        points, labels = scans[random.integers(max(len(scans) - 16, 0), len(scans))]
+        angle = random.uniform(0, math.tau)
+        cos, sin = math.cos(angle), math.sin(angle)
+        scores, kept = model(points @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]], "f4"))
+        loss = nn.functional.cross_entropy(scores, torch.from_numpy(labels[kept]).long(), rarity)
         optimiser.zero_grad()
         torch.autograd.backward(loss)
         optimiser.step()
@@ -123,12 +130,10 @@ def draw(points: Points, classes: NDArray[np.int64]) -> Image.Image:
     picture = np.full((size + 1, size + 1, 3), 14, np.uint8)
     places = np.floor(size / 2 - pixels_per_metre * points[:, :2]).astype(int)
     visible = ((places >= 0) & (places < size)).all(axis=1)
-    # Poles last, since they are the smallest.
-    for name, down, right in itertools.product(
-        ("ground", "wall", "vehicle", "pole"), (0, 1), (0, 1)
-    ):
-        rows, columns = places[visible & (classes == CLASSES.index(name))].T
-        picture[rows + down, columns + right] = COLOURS[CLASSES.index(name)]
+    # In the order of the classes, so the ground lies under the rest.
+    for label, down, right in itertools.product(range(len(CLASSES)), (0, 1), (0, 1)):
+        rows, columns = places[visible & (classes == label)].T
+        picture[rows + down, columns + right] = COLOURS[label]
     image = Image.fromarray(picture)
     for index, name in enumerate(CLASSES):
         colour = tuple(COLOURS[index].tolist())
@@ -140,7 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scan", nargs="?", type=Path, help="a KITTI .bin or nuScenes .pcd.bin")
     parser.add_argument("--columns", type=int, help="float32 values per point, for other files")
-    parser.add_argument("--steps", type=int, default=600, help="each on a new simulated scan")
+    parser.add_argument("--steps", type=int, default=600, help="of training")
     parser.add_argument("--picture", type=Path, default=Path("build/segmentation.png"))
     args = parser.parse_args()
     if args.steps < 1 or (args.columns is not None and args.columns < 3):
@@ -159,7 +164,7 @@ def main() -> None:
     scores = intersection_over_union(model, unseen)
     print(f"IoU on {len(unseen)} unseen simulated scans:")
     for name, score in [*zip(CLASSES, scores, strict=True), ("mean", scores.mean())]:
-        print(f"  {name:<8}{score:7.1%}")
+        print(f"  {name:<11}{score:7.1%}")
     classes, kept = predict(model, points)
     draw(points[kept], classes).save(args.picture, "PNG")
     print(f"picture of {args.scan or 'a simulated scan'}: {args.picture}")

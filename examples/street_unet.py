@@ -13,6 +13,9 @@ VOXEL_SIZE = 0.2
 # No channel says where a voxel is, so the labels do not depend on the sensor's place or height.
 FIELDS = ("dx", "dy", "dz", "one")
 
+# Ground, building and high vegetation. The ASPRS has no class for vehicles, and 1 is unclassified.
+ASPRS_CODES = (2, 1, 6, 5, 1)
+
 
 def _unit(conv: spconv.conv.SparseConvolution) -> spconv.SparseSequential:
     return spconv.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels), nn.ReLU())
@@ -59,4 +62,5 @@ def to_network(model: StreetUNet) -> sk.Network:
     """Leaves the model in eval mode."""
     coords = torch.tensor([[0, 0, 0, 0], [0, 40, 40, 40]], dtype=torch.int32)
     example = spconv.SparseConvTensor(torch.ones(2, len(FIELDS)), coords, (64, 64, 64), 1)
-    return skt.export(model.eval(), example).with_scan(VOXEL_SIZE, fields=FIELDS, classes=CLASSES)
+    network = skt.export(model.eval(), example)
+    return network.with_scan(VOXEL_SIZE, fields=FIELDS, classes=CLASSES, codes=ASPRS_CODES)

@@ -4,9 +4,14 @@ skerry_require(GTest URL https://github.com/google/googletest/archive/refs/tags/
 # References and kernels in tests.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 
+add_library(skerry_test_main STATIC support/main.cc)
+target_link_libraries(skerry_test_main PUBLIC GTest::gmock PRIVATE skerry_options)
+target_compile_definitions(skerry_test_main PRIVATE
+  SKERRY_ALLOWED_SKIPS="${CMAKE_CURRENT_SOURCE_DIR}/allowed_skips.txt")
+
 add_library(skerry_test_support INTERFACE)
 target_include_directories(skerry_test_support INTERFACE .)
-target_link_libraries(skerry_test_support INTERFACE skerry_options GTest::gmock_main)
+target_link_libraries(skerry_test_support INTERFACE skerry_options skerry_test_main)
 
 # What the tests need that are not labelled slow.
 add_custom_target(quick_tests)
@@ -46,21 +51,22 @@ add_subdirectory(properties)
 add_subdirectory(tensor)
 
 skerry_add_test(base SOURCES base/half_test.cc)
-skerry_add_test(nn SOURCES examples/backbone_test.cc nn/layers_test.cc nn/weights_test.cc
-  LIBRARIES skerry_op_test_support skerry_lidar_scans skerry::nn)
+skerry_add_test(nn SOURCES examples/backbone_test.cc network/layers_test.cc network/weights_test.cc
+  LIBRARIES skerry_op_test_support skerry_lidar_scans skerry::network)
 
 # The integer kernels' loops with the dot instructions emulated, for processors that lack them.
-add_library(skerry_emulated_dots OBJECT nn/emulated_dots.cc)
+add_library(skerry_emulated_dots OBJECT network/emulated_dots.cc)
 target_include_directories(skerry_emulated_dots PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(skerry_emulated_dots PRIVATE skerry_options hwy::hwy)
 target_compile_options(skerry_emulated_dots PRIVATE -ffp-contract=off -fno-sanitize=all)
 
 skerry_add_test(network
-  SOURCES nn/edgeless_test.cc nn/file_test.cc nn/integer_test.cc nn/network_test.cc nn/steps_test.cc
-  LIBRARIES skerry_op_test_support skerry_emulated_dots skerry_json skerry::nn)
+  SOURCES network/edgeless_test.cc network/file_test.cc network/integer_test.cc network/network_test.cc
+    network/passes_test.cc network/steps_test.cc network/typed_test.cc
+  LIBRARIES skerry_op_test_support skerry_emulated_dots skerry_json skerry::network)
 target_include_directories(network_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 if(SKERRY_HAS_CUDA)
-  target_sources(network_test PRIVATE nn/queued_test.cc)
+  target_sources(network_test PRIVATE network/queued_test.cc)
   target_link_libraries(network_test PRIVATE skerry_cuda_runtime)
 endif()
 

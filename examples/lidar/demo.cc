@@ -8,7 +8,7 @@
 namespace lidar {
 
 Scan DemoOptions::load_scan() const {
-  return scan.empty() ? simulate_street(1) : read_scan(scan, columns);
+  return scan.empty() ? simulated_street() : read_scan(scan, columns);
 }
 
 std::string DemoOptions::summary_of(const skerry::Voxels& voxels) const {
@@ -28,7 +28,7 @@ int run_demo(const Demo& demo, int argc, char** argv) {
   DemoOptions options;
   CLI::App app(demo.description);
   app.add_option("scan", options.scan,
-                 "A KITTI .bin or nuScenes .pcd.bin; without one, a street is simulated");
+                 "A KITTI .bin or nuScenes .pcd.bin; without one, a simulated street");
   app.add_option("--columns", options.columns, "float32 values per point, for other files")
       ->check(CLI::Range(3, 1024));
   app.add_option("--weights", options.weights,

@@ -128,4 +128,16 @@ Scan read_scan(const fs::path& path, std::optional<int64_t> columns) {
   return scan;
 }
 
+Scan simulated_street() {
+  const std::string bytes = read_bytes(SKERRY_DEMO_SCAN);
+  std::vector<std::array<int16_t, 3>> centimetres(bytes.size() / 6);
+  std::copy_n(bytes.data(), 6 * centimetres.size(), reinterpret_cast<char*>(centimetres.data()));
+  Scan scan;
+  for (const auto& point : centimetres) {
+    for (const float coordinate : point) scan.values.push_back(coordinate / 100);
+    scan.values.push_back(0);
+  }
+  return scan;
+}
+
 }  // namespace lidar

@@ -21,7 +21,7 @@ struct Scan {
 /// scan.
 Scan read_scan(const std::filesystem::path& path, std::optional<int64_t> columns);
 
-/// What a 64-beam sensor on a car's roof sees of a random street.
-Scan simulate_street(uint32_t seed);
+/// The scan that examples/towns has written. It has no intensities, so they are 0.
+Scan simulated_street();
 
 }  // namespace lidar

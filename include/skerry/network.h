@@ -5,11 +5,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "skerry/base/api.h"
@@ -21,17 +24,19 @@
 
 namespace skerry {
 
+class Safetensors;
+
 namespace nn {
 struct Model;
 }
 
 /// The newest format that `Network::load` reads, and the one that `save` writes.
-inline constexpr int kNetworkFormat = 1;
+inline constexpr int kNetworkFormat = 2;
 
 inline constexpr int64_t kMaxNetworkSteps = 16384;
 inline constexpr int64_t kMaxNetworkChannels = 65536;
 
-/// The label of a point that is not finite, or lies outside the bounds. Classes are below it.
+/// The label of a point that is not finite, outside the bounds, or a stray. Classes are below it.
 inline constexpr uint8_t kUnlabelled = 255;
 
 /// How the points of a scan become a network's input, and its output their labels.
@@ -56,6 +61,16 @@ struct SKERRY_API ScanSettings {
 
   /// The output that has the scores. By default it is the last one on the input's sites.
   std::string output = {};
+
+  /// None, or for each score its class's number in LAS files, as the ASPRS defines them.
+  std::vector<int64_t> codes = {};
+};
+
+inline constexpr int64_t kDefaultTileSize = 300000;
+
+struct LabelOptions {
+  int64_t tile_size = kDefaultTileSize;  ///< About the most voxels of one run, margins included.
+  std::function<void(double)> progress = {};  ///< Is given each share of the work as it is done.
 };
 
 enum class OutputKind : uint8_t {
@@ -70,7 +85,16 @@ struct OutputInfo {
   OutputKind kind;
   bool on_input_sites;  ///< Whether its rows are the input's, in the caller's order.
   Dims features_shape;  ///< With -1 for a size that depends on the coordinates.
-  Dims shape;           ///< The spatial shape of its sites.
+  Dims shape;           ///< The spatial shape of its sites, with -1 if each run has its own.
+  DType dtype;
+};
+
+/// One of the tensors that a network takes.
+struct InputInfo {
+  std::string name;
+  int64_t channels;            ///< The values in each row.
+  std::optional<DType> dtype;  ///< None for features, which may have any real dtype.
+  bool on_input_sites;         ///< Whether it has a row for each of `coords`.
 };
 
 /// The arguments of a run.
@@ -79,6 +103,7 @@ struct NetworkInput {
   Tensor coords;
   std::optional<Dims> shape = {};
   std::optional<int64_t> batch_size = {};
+  std::map<std::string, Tensor> others = {};  ///< The further `Network::inputs`, by name.
 };
 
 struct NetworkOutput {
@@ -122,7 +147,7 @@ class SKERRY_API QueuedRun {
 
 struct StepProfile {
   std::string name;
-  std::string op;  ///< With what was folded into it, such as "conv+affine+relu".
+  std::string op;  ///< With what was folded into it, such as "conv+batch_norm+relu".
   int64_t in_channels = 0;
   int64_t out_channels = 0;
   int64_t sites = 0;
@@ -186,11 +211,14 @@ class SKERRY_API Network {
 
   /// `features` is [sites, in_channels()], of any real dtype, and `coords` is int32 or int64
   /// [sites, 1 + axes]. By default `shape` is `shape()`, and `batch_size` is the largest batch
-  /// index plus one. The outputs have `dtype()`, and share no memory with the input or with later
-  /// runs.
+  /// index plus one. The real outputs have `dtype()`, and share no memory with the input or with
+  /// later runs.
   NetworkOutputs operator()(const Context& context, const Tensor& features, const Tensor& coords,
                             const std::optional<Dims>& shape = {},
                             std::optional<int64_t> batch_size = {}) const;
+
+  /// The same for a network with further inputs.
+  NetworkOutputs operator()(const Context& context, const NetworkInput& input) const;
 
   /// The same on a GPU without any wait, so that a CUDA graph can capture it. `capacity` is the
   /// most sites that any step makes. Rows of the input whose batch index is -1 are padding, and
@@ -201,6 +229,7 @@ class SKERRY_API Network {
   NetworkProfile profile(const Context& context, const Tensor& features, const Tensor& coords,
                          const std::optional<Dims>& shape = {},
                          std::optional<int64_t> batch_size = {}, int runs = 5) const;
+  NetworkProfile profile(const Context& context, const NetworkInput& input, int runs = 5) const;
 
   /// The network in int8, calibrated on a few real inputs. The layers with the largest errors stay
   /// in float32 until, on the samples, each output is within `budget` of this network's.
@@ -215,8 +244,11 @@ class SKERRY_API Network {
   /// The input for a scan. `points` is float32 or float64, with the `columns()` of `scan()`.
   Voxels voxelize(const Context& context, const Tensor& points) const;
 
-  /// uint8 [points]: the class with the highest score in each point's voxel, or `kUnlabelled`.
-  Tensor label(const Context& context, const Tensor& points) const;
+  /// uint8 [points]: the class with the highest score in each point's voxel, or `kUnlabelled`. A
+  /// large scan is labelled in tiles, with the labels of one run over all of it. A network without
+  /// a `reach()` does run over all of it.
+  Tensor label(const Context& context, const Tensor& points,
+               const LabelOptions& options = {}) const;
 
   /// For each axis, how many cells away an input can be and still change an output's row. Throws if
   /// there is no such limit, as with a global step.
@@ -225,6 +257,9 @@ class SKERRY_API Network {
   /// For each axis, the shift of the input that moves every level's sites by whole cells.
   Dims stride() const;
 
+  /// "coords" and "features", and any others.
+  std::vector<InputInfo> inputs() const;
+
   std::vector<OutputInfo> outputs(const std::optional<Dims>& shape = {},
                                   std::optional<int64_t> batch_size = {}) const;
 
@@ -232,12 +267,19 @@ class SKERRY_API Network {
   DType dtype() const;      ///< Of the outputs.
   DType precision() const;  ///< Of the weights: int8 if any layer's is.
   int64_t in_channels() const;
-  const Dims& shape() const;  ///< That of the exported example, or zeros if the grid has no edge.
+
+  /// That of the exported example. It is zeros if the grid has no edge, or if each run finds its
+  /// own from the coordinates.
+  const Dims& shape() const;
 
   /// The graph as a table.
   std::string to_string() const;
 
+  /// Each pass's name with the graph after it, as a table of all of its steps.
+  std::vector<std::pair<std::string, std::string>> passes() const;
+
  private:
+  Network(const Context& context, const Safetensors& file, std::optional<DType> precision);
   Network(std::shared_ptr<const nn::Model> model, std::optional<ScanSettings> scan);
 
   std::shared_ptr<const nn::Model> model_;

@@ -4,6 +4,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -15,6 +16,7 @@
 #include "bindings/dense_call.h"
 #include "bindings/pickle.h"
 #include "bindings/plan.h"
+#include "bindings/signals.h"
 
 namespace skerry::python {
 namespace {
@@ -48,9 +50,15 @@ nb::bytes to_bytes(const Network& network) {
 }
 
 NetworkInput input_of(Call& call, nb::handle features, nb::handle coords, const MaybeShape& shape,
-                      std::optional<int64_t> batch_size) {
-  return {call.array("features", features), call.array("coords", coords),
-          shape ? std::optional(call.integers("shape", *shape)) : std::nullopt, batch_size};
+                      std::optional<int64_t> batch_size, const nb::dict& others) {
+  NetworkInput input{call.array("features", features), call.array("coords", coords),
+                     shape ? std::optional(call.integers("shape", *shape)) : std::nullopt,
+                     batch_size};
+  for (const auto& [key, value] : others) {
+    const std::string name = nb::str(key).c_str();
+    input.others[name] = call.array(name, value);
+  }
+  return input;
 }
 
 using Outputs = nb::typed<nb::dict, nb::str, nb::any>;
@@ -66,12 +74,12 @@ Outputs by_name(NetworkOutputs outputs) {
 }
 
 Outputs call_network(const Network& network, const ArrayLike& features, const ArrayLike& coords,
-                     const MaybeShape& shape, std::optional<int64_t> batch_size) {
+                     const MaybeShape& shape, std::optional<int64_t> batch_size,
+                     const nb::kwargs& inputs) {
   Call call("Network");
-  const NetworkInput in = input_of(call, features, coords, shape, batch_size);
-  return by_name(call.run([&](const Context& context) {
-    return network(context, in.features, in.coords, in.shape, in.batch_size);
-  }));
+  const NetworkInput in = input_of(call, features, coords, shape, batch_size, inputs);
+  return by_name(call.run(
+      [&](const Context& context) { return until_signal([&] { return network(context, in); }); }));
 }
 
 Outputs wait_for(const QueuedRun& run) {
@@ -90,22 +98,29 @@ Network call_quantized(const Network& network,
   std::vector<NetworkInput> inputs;
   for (const nb::handle sample : samples) {
     const bool is_list = nb::isinstance<nb::tuple>(sample) || nb::isinstance<nb::list>(sample);
-    if (!is_list || nb::len(sample) < 2 || nb::len(sample) > 3)
-      fail<TypeError>(kOp, "samples[{}] must be a tuple (features, coords, shape)", inputs.size());
-    const bool has_shape = nb::len(sample) == 3 && !sample[2].is_none();
+    const size_t size = is_list ? nb::len(sample) : 0;
+    if (size < 2 || size > 4 || (size == 4 && !nb::isinstance<nb::dict>(sample[3]))) {
+      fail<TypeError>(kOp,
+                      "samples[{}] must be a tuple (features, coords, shape), and then a dict of "
+                      "any further inputs",
+                      inputs.size());
+    }
+    const bool has_shape = size > 2 && !sample[2].is_none();
     inputs.push_back(
         input_of(call, sample[0], sample[1],
-                 has_shape ? MaybeShape(nb::borrow<Integers>(sample[2])) : std::nullopt, {}));
+                 has_shape ? MaybeShape(nb::borrow<Integers>(sample[2])) : std::nullopt, {},
+                 size == 4 ? nb::borrow<nb::dict>(sample[3]) : nb::dict()));
   }
   const Context context = current_context(network.device());
   const ReleaseGil release;
-  return network.quantized(context, inputs, budget);
+  return until_signal([&] { return network.quantized(context, inputs, budget); });
 }
 
 Network call_with_scan(const Network& network, const Numbers& voxel_size,
                        const std::optional<Numbers>& bounds, std::optional<Names> fields,
                        std::string axes, std::optional<int64_t> max_points_per_voxel, Names classes,
-                       const std::optional<std::string>& output) {
+                       const std::optional<std::string>& output,
+                       const std::optional<Integers>& codes) {
   const Call call("Network.with_scan");
   ScanSettings scan{.voxel_size = call.voxel_size(voxel_size),
                     .bounds = call.bounds(bounds),
@@ -113,6 +128,7 @@ Network call_with_scan(const Network& network, const Numbers& voxel_size,
                     .max_points_per_voxel = max_points_per_voxel,
                     .classes = std::move(classes),
                     .output = output.value_or("")};
+  if (codes) scan.codes = call.integers("codes", *codes);
   if (fields) {
     scan.fields = std::move(*fields);
   } else if (network.in_channels() == 3) {
@@ -121,11 +137,26 @@ Network call_with_scan(const Network& network, const Numbers& voxel_size,
   return network.with_scan(std::move(scan));
 }
 
-template <auto kMethod>
-auto call_on_points(const Network& network, const ArrayLike& points) {
-  Call call("Network");
+Voxels voxelize_scan(const Network& network, const ArrayLike& points) {
+  Call call("Network.voxelize");
   const Tensor cloud = call.array("points", points);
-  return call.run([&](const Context& context) { return (network.*kMethod)(context, cloud); });
+  return call.run([&](const Context& context) { return network.voxelize(context, cloud); });
+}
+
+Tensor label_scan(const Network& network, const ArrayLike& points, int64_t tile_size,
+                  const std::optional<nb::typed<nb::callable, nb::object(double)>>& progress) {
+  Call call("Network.label");
+  const Tensor cloud = call.array("points", points);
+  LabelOptions options{tile_size};
+  if (progress) {
+    options.progress = [&](double share) {
+      const HoldGil hold;
+      (*progress)(share);
+    };
+  }
+  return call.run([&](const Context& context) {
+    return until_signal([&] { return network.label(context, cloud, options); });
+  });
 }
 
 void bind_making(nb::class_<Network>& type) {
@@ -178,57 +209,66 @@ void bind_making(nb::class_<Network>& type) {
       .def("quantized", call_quantized, "samples"_a, "budget"_a = kDefaultErrorBudget,
            R"(The network in int8, calibrated on a few real inputs: (features, coords, shape) each.
 
+A fourth entry is a dict of any further inputs.
 The layers with the largest errors stay in float32 until, on the samples, each output is within
 `budget` of this network's, as a relative L2 error. `quantization` has the errors.)")
       .def("with_scan", call_with_scan, "voxel_size"_a, "bounds"_a = nb::none(), nb::kw_only(),
            "fields"_a = nb::none(), "axes"_a = "zyx", "max_points_per_voxel"_a = nb::none(),
-           "classes"_a = nb::tuple(), "output"_a = nb::none(),
+           "classes"_a = nb::tuple(), "output"_a = nb::none(), "codes"_a = nb::none(),
            R"(The same network, which now knows how to read scans. `save` stores that too.
 
 `voxel_size` and `bounds` are as in `voxelize`; without bounds the grid has no edge. `fields` names
 each input channel, by default x, y, z and, for a fourth, intensity: 'dx', 'dy' and 'dz' are a point's
 place in its cell, 'one' is 1, and any other is a field of the scan. `axes` is 'zyx' or 'xyz'.
-`output` has a score for each of the `classes`; by default it is the last on the input's sites.)");
+`output` has a score for each of the `classes`; by default it is the last on the input's sites.
+`codes` has each class's ASPRS number, for the `classification` of LAS files.)");
 }
 
 void bind_running(nb::class_<Network>& type) {
   type.def("__call__", call_network, "features"_a, "coords"_a, "shape"_a = nb::none(),
-           "batch_size"_a = nb::none(),
+           "batch_size"_a = nb::none(), "inputs"_a,
            R"(The outputs by name, in the model's order: a `SparseOutput` or a `Tensor` each.
 
 `features` is [sites, in_channels] and `coords` is int32 or int64 [sites, 1 + axes], batch first. By
-default `shape` is the exported example's, and `batch_size` is the largest batch index plus one.)")
+default `shape` is the exported example's, and `batch_size` is the largest batch index plus one. Any further
+`inputs` are given by name.)")
       .def(
           "enqueue",
           [](const Network& self, const ArrayLike& features, const ArrayLike& coords,
-             const MaybeShape& shape, int64_t batch_size, int64_t capacity) {
+             const MaybeShape& shape, int64_t batch_size, int64_t capacity,
+             const nb::kwargs& inputs) {
             Call call("Network.enqueue");
-            const NetworkInput in = input_of(call, features, coords, shape, batch_size);
+            const NetworkInput in = input_of(call, features, coords, shape, batch_size, inputs);
             return call.run(
                 [&](const Context& context) { return self.enqueue(context, in, capacity); });
           },
           "features"_a, "coords"_a, "shape"_a = nb::none(), "batch_size"_a = 1, nb::kw_only(),
-          "capacity"_a,
+          "capacity"_a, "inputs"_a,
           R"(A run on a GPU without any wait, so that a CUDA graph can capture it.
 
 `capacity` is the most sites that any step makes. Rows whose batch index is -1 are padding.)")
       .def(
           "profile",
           [](const Network& self, const ArrayLike& features, const ArrayLike& coords,
-             const MaybeShape& shape, std::optional<int64_t> batch_size, int runs) {
+             const MaybeShape& shape, std::optional<int64_t> batch_size, int runs,
+             const nb::kwargs& inputs) {
             Call call("Network.profile");
-            const NetworkInput in = input_of(call, features, coords, shape, batch_size);
+            const NetworkInput in = input_of(call, features, coords, shape, batch_size, inputs);
             return call.run([&](const Context& context) {
-              return self.profile(context, in.features, in.coords, in.shape, in.batch_size, runs);
+              return until_signal([&] { return self.profile(context, in, runs); });
             });
           },
           "features"_a, "coords"_a, "shape"_a = nb::none(), "batch_size"_a = nb::none(),
-          nb::kw_only(), "runs"_a = 5,
+          nb::kw_only(), "runs"_a = 5, "inputs"_a,
           "Each step's time, pairs and share of the peak, in the fastest of `runs` runs.")
-      .def("voxelize", call_on_points<&Network::voxelize>, "points"_a,
+      .def("voxelize", voxelize_scan, "points"_a,
            "The input for a scan. `points` is float32 or float64, with the `scan.columns`.")
-      .def("label", call_on_points<&Network::label>, "points"_a,
-           "uint8 [points]: the best class in each point's voxel, or `UNLABELLED`.");
+      .def("label", label_scan, "points"_a, nb::kw_only(), "tile_size"_a = kDefaultTileSize,
+           "progress"_a = nb::none(),
+           R"(uint8 [points]: the best class in each point's voxel, or `UNLABELLED`.
+
+A large scan is labelled in tiles of about `tile_size` voxels, with the labels of one run over all of
+it. `progress` is given each share of the work as it is done.)");
 }
 
 void bind_properties(nb::class_<Network>& type) {
@@ -241,6 +281,8 @@ void bind_properties(nb::class_<Network>& type) {
           },
           "shape"_a = nb::none(), "batch_size"_a = nb::none(),
           "What is known of the outputs before a run.")
+      .def("inputs", &Network::inputs, "What it takes: `coords`, `features`, and any others.")
+      .def("passes", &Network::passes, "Each pass's name with the graph after it, as a table.")
       .def_prop_ro(
           "scan", [](const Network& self) { return self.scan(); }, "What `with_scan` set.")
       .def_prop_ro("quantization", &Network::quantization, "What `quantized` measured.")
@@ -256,19 +298,21 @@ void bind_properties(nb::class_<Network>& type) {
       .def_prop_ro("in_channels", &Network::in_channels)
       .def_prop_ro(
           "shape", [](const Network& self) { return as_tuple(self.shape()); },
-          "The exported example's.")
+          "The exported example's. Zeros if the grid has no edge, or if each run finds its own.")
       .def("__str__", &Network::to_string)
       .def("__repr__", [](const Network& self) {
         Names names;
         for (const OutputInfo& output : self.outputs()) names.push_back(output.name);
-        return fmt::format("<Network on {} in {}: {} channels to {}>", self.device().name(),
-                           name_of(self.precision()), self.in_channels(), fmt::join(names, ", "));
+        return fmt::format("<Network on {} in {}: {} channels to {:?}>", self.device().name(),
+                           name_of(self.precision()), self.in_channels(),
+                           fmt::to_string(fmt::join(names, ", ")));
       });
 }
 
 }  // namespace
 
 void bind_network(nb::module_& module) {
+  module.attr("MAX_NETWORK_CHANNELS") = kMaxNetworkChannels;
   bind_network_records(module);
   nb::class_<QueuedRun>(module, "QueuedRun", "What `Network.enqueue` gives.")
       .def_prop_ro(

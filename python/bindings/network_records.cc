@@ -26,6 +26,15 @@ void bind_outputs(nb::module_& module) {
         return fmt::format("<SparseOutput: features {} in a grid of {}>", self.features.shape(),
                            self.shape);
       });
+  nb::class_<InputInfo>(module, "InputInfo", "One of the tensors that a `Network` takes.")
+      .def_ro("name", &InputInfo::name)
+      .def_ro("channels", &InputInfo::channels, "The values in each row.")
+      .def_ro("dtype", &InputInfo::dtype, "None for features, which may have any real dtype.")
+      .def_ro("on_input_sites", &InputInfo::on_input_sites,
+              "Whether it has a row for each of `coords`.")
+      .def("__repr__", [](const InputInfo& self) {
+        return fmt::format("<InputInfo {:?}: {} channels>", self.name, self.channels);
+      });
   nb::class_<OutputInfo>(module, "OutputInfo", "What is known of an output before a run.")
       .def_ro("name", &OutputInfo::name)
       .def_prop_ro(
@@ -42,6 +51,7 @@ void bind_outputs(nb::module_& module) {
       .def_prop_ro(
           "shape", [](const OutputInfo& self) { return as_tuple(self.shape); },
           "The spatial shape of its sites.")
+      .def_ro("dtype", &OutputInfo::dtype)
       .def("__repr__", [](const OutputInfo& self) {
         return fmt::format("<OutputInfo '{}': {}>", self.name, self.features_shape);
       });
@@ -49,6 +59,8 @@ void bind_outputs(nb::module_& module) {
 
 void bind_scan(nb::module_& module) {
   module.attr("UNLABELLED") = kUnlabelled;
+  module.attr("MAX_NETWORK_CHANNELS") = kMaxNetworkChannels;
+  module.attr("TILE_SIZE") = kDefaultTileSize;
   nb::class_<ScanSettings>(module, "ScanSettings", "The arguments of `Network.with_scan`.")
       .def_prop_ro("voxel_size",
                    [](const ScanSettings& self) { return std::tuple_cat(self.voxel_size); })
@@ -62,6 +74,7 @@ void bind_scan(nb::module_& module) {
       .def_ro("max_points_per_voxel", &ScanSettings::max_points_per_voxel)
       .def_ro("classes", &ScanSettings::classes)
       .def_ro("output", &ScanSettings::output)
+      .def_ro("codes", &ScanSettings::codes)
       .def_prop_ro(
           "columns", &ScanSettings::columns,
           "What `Network.label` takes: x, y, z, and the other fields that a scan supplies.");
@@ -70,7 +83,8 @@ void bind_scan(nb::module_& module) {
 void bind_reports(nb::module_& module) {
   nb::class_<StepProfile>(module, "StepProfile", "A line of a `NetworkProfile`.")
       .def_ro("name", &StepProfile::name)
-      .def_ro("op", &StepProfile::op, "With what was folded into it, such as 'conv+affine+relu'.")
+      .def_ro("op", &StepProfile::op,
+              "With what was folded into it, such as 'conv+batch_norm+relu'.")
       .def_ro("in_channels", &StepProfile::in_channels)
       .def_ro("out_channels", &StepProfile::out_channels)
       .def_ro("sites", &StepProfile::sites)

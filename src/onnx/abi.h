@@ -42,6 +42,7 @@ enum class ElementType : int {  // NOLINT(performance-enum-size): the interface 
   kUInt8 = 2,
   kInt32 = 6,
   kInt64 = 7,
+  kBool = 9,
   kFloat16 = 10,
   kFloat64 = 11,
   kBFloat16 = 16,
@@ -85,6 +86,7 @@ inline constexpr Api::Entry<60, Status*(const TensorInfo*, ElementType*)> kGetTe
 inline constexpr Api::Entry<61, Status*(const TensorInfo*, size_t*)> kGetDimensionsCount;
 inline constexpr Api::Entry<62, Status*(const TensorInfo*, int64_t*, size_t)> kGetDimensions;
 inline constexpr Api::Entry<65, Status*(const Value*, TensorInfo**)> kGetTensorTypeAndShape;
+inline constexpr Api::Entry<88, Status*(const KernelContext*, size_t*)> kGetInputCount;
 inline constexpr Api::Entry<89, Status*(const KernelContext*, size_t*)> kGetOutputCount;
 inline constexpr Api::Entry<90, Status*(const KernelContext*, size_t, const Value**)> kGetInput;
 inline constexpr Api::Entry<91, Status*(KernelContext*, size_t, const int64_t*, size_t, Value**)>

@@ -15,13 +15,16 @@ namespace {
 
 constexpr std::string_view kOp = "skerry::Network";
 
-enum Input : uint8_t { kFile, kFeatures, kCoords, kShape, kBatchSize };
+enum Input : uint8_t { kFile, kFeatures, kCoords, kShape, kBatchSize, kFirstOther };
+
+// The last is variadic, so that the network's further inputs can follow the batch size.
 constexpr std::array kInputTypes{ElementType::kUInt8, ElementType::kAny, ElementType::kAny,
-                                 ElementType::kInt64, ElementType::kInt64};
+                                 ElementType::kInt64, ElementType::kAny};
 
 using Typed = std::pair<ElementType, DType>;
 constexpr auto kDtypes = std::to_array<Typed>({{ElementType::kFloat32, DType::kFloat32},
                                                {ElementType::kUInt8, DType::kUInt8},
+                                               {ElementType::kBool, DType::kBool},
                                                {ElementType::kInt32, DType::kInt32},
                                                {ElementType::kInt64, DType::kInt64},
                                                {ElementType::kFloat16, DType::kFloat16},
@@ -87,14 +90,24 @@ struct Kernel {
   void compute(KernelContext* call) const {
     const Dims batch = input(call, kBatchSize).to_vector<int64_t>();
     if (batch.size() != 1) fail(kOp, "batch_size must be one number, got {}", batch);
+    NetworkInput given{input(call, kFeatures), input(call, kCoords),
+                       input(call, kShape).to_vector<int64_t>(),
+                       batch[0] == -1 ? std::nullopt : std::optional(batch[0])};
+    std::vector<InputInfo> others = network.inputs();
+    std::erase_if(others, [](const InputInfo& info) {
+      return info.name == "features" || info.name == "coords";
+    });
+    size_t count = 0;
+    check(api.call(kGetInputCount, call, &count));
+    if (count != kFirstOther + others.size())
+      fail(kOp, "the node must have {} inputs, got {}", kFirstOther + others.size(), count);
+    for (size_t i = 0; i < others.size(); ++i)
+      given.others[others[i].name] = input(call, kFirstOther + i);
     std::vector<Tensor> results;
-    for (NetworkOutput& output : network(Context(), input(call, kFeatures), input(call, kCoords),
-                                         input(call, kShape).to_vector<int64_t>(),
-                                         batch[0] == -1 ? std::nullopt : std::optional(batch[0]))) {
+    for (NetworkOutput& output : network(Context(), given)) {
       results.push_back(std::move(output.features));
       if (output.coords) results.push_back(std::move(*output.coords));
     }
-    size_t count = 0;
     check(api.call(kGetOutputCount, call, &count));
     if (count != results.size())
       fail(kOp, "the node must have {} outputs, got {}", results.size(), count);
@@ -125,7 +138,7 @@ constexpr CustomOp kNetworkOp{
     .output_count = [](Self) { return size_t{1}; },
     .older_compute = nullptr,
     .destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); },
-    .input_kind = [](Self, size_t) { return kRequired; },
+    .input_kind = [](Self, size_t number) { return number == kBatchSize ? kVariadic : kRequired; },
     .output_kind = [](Self, size_t) { return kVariadic; },
     .input_memory = [](Self, size_t) { return 0; },
     .least_variadic_inputs = [](Self) { return 1; },

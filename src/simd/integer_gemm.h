@@ -4,9 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
+#include "base/codes.h"
 #include "simd/gemm.h"
 #include "skerry/base/dtype.h"
+#include "skerry/base/function.h"
 
 namespace skerry::simd {
 
@@ -38,13 +41,25 @@ struct IntegerTile {
   AnyRows residual;  ///< Its data may be null.
   bool relu;
   AnyRows out;
+
+  /// For each row, whether it has `extras`: `width` terms for its sums, then as many for its
+  /// residual's codes.
+  const bool* has_extras;
+  const float* extras;
+
+  /// Takes the row, the first column and the values of a run in which some may not fit a code.
+  FunctionRef<void(int64_t, int64_t, std::span<const float>)> overflows;
 };
 
 struct IntegerKernel {
-  void (*multiply)(const IntegerTile&);
+  void (*multiply)(const IntegerTile&);  ///< Makes the sums.
+  void (*finish)(const IntegerTile&);    ///< Writes the rows, and leaves the sums at 0.
 
   /// Turns codes into the instruction's factors. It is null if they are the same.
   void (*prepare)(const std::byte* codes, int64_t count, std::byte* factors);
+
+  /// Adds to `width` sums each excess times its row of the matrix at `b`, one after another.
+  void (*add_excess)(std::span<const Excess> row, const int32_t* b, int64_t width, float* sums);
 
   int terms;       ///< In a 32-bit word: two int16 factors, or four bytes.
   int code_shift;  ///< What `prepare` adds to a code.

@@ -13,7 +13,9 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <type_traits>
+#include <utility>
 
 #include "simd/integer_gemm.h"
 #include "simd/pair_blocks-inl.h"
@@ -59,54 +61,101 @@ HWY_INLINE SumVector<float> load_value(const T* from, int64_t count) {
   }
 }
 
-/// The nearest code, with ties to even. A NaN gives the lowest.
+/// `to_code` of each lane. Returns whether `fits_code` holds for all.
 template <class Code>
-HWY_INLINE void store_codes(SumVector<float> value, Code* to, int64_t count) {
+HWY_INLINE bool store_codes(SumVector<float> value, Code* to, int64_t count) {
   const SumTag<float> d;
   const hn::Rebind<Code, SumTag<float>> codes;
-  const auto lowest = hn::Set(d, std::numeric_limits<Code>::min());
-  const auto raised = hn::IfThenElse(hn::Gt(value, lowest), value, lowest);
-  const auto rounded = hn::DemoteTo(
-      codes, hn::NearestInt(hn::Min(raised, hn::Set(d, std::numeric_limits<Code>::max()))));
-  if (count >= kLanes<float>) return hn::StoreU(rounded, codes, to);
-  Code padded[kLanes<float>];
-  hn::StoreU(rounded, codes, padded);
-  std::copy_n(padded, count, to);
+  const auto highest = hn::Set(d, kHighestCode<Code>);
+  const auto lowered = hn::IfThenElse(hn::Lt(value, highest), value, highest);
+  // As in `nearest`. The sum's lowest byte is the code, which spares a conversion and a packing.
+  const auto sum = hn::Add(hn::Max(lowered, hn::Set(d, kLowestCode<Code>)), hn::Set(d, 0x1.8p23F));
+  const auto words = hn::BitCast(hn::RebindToUnsigned<SumTag<float>>(), sum);
+  const auto rounded =
+      hn::BitCast(codes, hn::TruncateTo(hn::RebindToUnsigned<decltype(codes)>(), words));
+  if (count >= kLanes<float>) {
+    hn::StoreU(rounded, codes, to);
+  } else {
+    Code padded[kLanes<float>];
+    hn::StoreU(rounded, codes, padded);
+    std::copy_n(padded, count, to);
+  }
+  auto fits = hn::Lt(value, hn::Set(d, kHighestCode<Code> + kCodeSlack));
+  if constexpr (std::is_signed_v<Code>)
+    fits = hn::And(fits, hn::Gt(value, hn::Set(d, kLowestCode<Code> - kCodeSlack)));
+  return hn::AllTrue(d, fits);
 }
 
-/// Writes the tile's rows, and leaves their sums at 0. `Residual` is void if there is none.
-template <class Out, class Residual>
-HWY_NOINLINE void finish_codes(const IntegerTile& given) {
-  const IntegerTile tile = given;  // A copy, which the stores are known to leave alone.
+/// Writes a row from column `i` on, and leaves its sums at 0. `Residual` is void if there is none.
+/// It stops after a vector that did not fit its codes, puts that in `values`, and returns its
+/// column. So the loop has no call, which would make it keep its constants in memory.
+template <class Out, class Residual, bool kHasExtras>
+HWY_INLINE int64_t finish_row(const IntegerTile& tile, int64_t row, int64_t i, float* values) {
   const SumTag<float> d;
   const SumTag<int32_t> words;
   const auto least = hn::Set(d, tile.relu ? 0 : -INFINITY);
-  int32_t* sums = tile.sums;
-  for (int64_t row = 0; row < tile.rows; ++row, sums += tile.width) {
-    Out* out = reinterpret_cast<Out*>(tile.out.rows.at(row));
-    const Residual* residual = nullptr;
-    if constexpr (!std::is_void_v<Residual>)
-      residual = reinterpret_cast<const Residual*>(tile.residual.rows.at(row));
-    const auto finish = [&](int64_t i, int64_t count) SKERRY_INLINE_LAMBDA {
-      const auto sum = hn::ConvertTo(d, hn::Load(words, sums + i));
-      hn::Store(hn::Zero(words), words, sums + i);
-      auto value =
-          hn::Add(hn::Mul(sum, hn::LoadU(d, tile.scale + i)), hn::LoadU(d, tile.shift + i));
-      if constexpr (!std::is_void_v<Residual>) {
-        value = hn::Add(
-            value, hn::Mul(load_value(residual + i, count), hn::LoadU(d, tile.residual_scale + i)));
-      }
-      value = zero_below(value, least);
-      if constexpr (std::is_same_v<Out, float>) {
-        store_narrow(value, out + i, count);
-      } else {
-        store_codes(hn::Mul(value, hn::LoadU(d, tile.out_factor + i)), out + i, count);
-      }
-    };
-    // Columns past the last have weights of 0, so their sums need no clearing.
-    int64_t i = 0;
-    for (; i + kLanes<float> <= tile.columns; i += kLanes<float>) finish(i, kLanes<float>);
-    if (i < tile.columns) finish(i, tile.columns - i);
+  int32_t* const sums = tile.sums + row * tile.width;
+  Out* const out = reinterpret_cast<Out*>(tile.out.rows.at(row));
+  const Residual* residual = nullptr;
+  if constexpr (!std::is_void_v<Residual>)
+    residual = reinterpret_cast<const Residual*>(tile.residual.rows.at(row));
+  const auto plus_extra = [&](SumVector<float> terms, int64_t part) SKERRY_INLINE_LAMBDA {
+    if constexpr (!kHasExtras) return terms;
+    return hn::Add(terms, hn::LoadU(d, tile.extras + (2 * row + part) * tile.width + i));
+  };
+  const auto finish = [&](int64_t count) SKERRY_INLINE_LAMBDA {
+    const auto sum = plus_extra(hn::ConvertTo(d, hn::Load(words, sums + i)), 0);
+    hn::Store(hn::Zero(words), words, sums + i);
+    auto value = hn::Add(hn::Mul(sum, hn::LoadU(d, tile.scale + i)), hn::LoadU(d, tile.shift + i));
+    if constexpr (!std::is_void_v<Residual>) {
+      value = hn::Add(value, hn::Mul(plus_extra(load_value(residual + i, count), 1),
+                                     hn::LoadU(d, tile.residual_scale + i)));
+    }
+    value = zero_below(value, least);
+    if constexpr (std::is_same_v<Out, float>) {
+      store_narrow(value, out + i, count);
+      return true;
+    } else {
+      value = hn::Mul(value, hn::LoadU(d, tile.out_factor + i));
+      if (HWY_LIKELY(store_codes(value, out + i, count))) return true;
+      hn::StoreU(value, d, values);
+      return false;
+    }
+  };
+  // Columns past the last have weights of 0, so their sums need no clearing.
+  for (; i + kLanes<float> <= tile.columns; i += kLanes<float>) {
+    if (!finish(kLanes<float>)) return i;
+  }
+  return i < tile.columns && !finish(tile.columns - i) ? i : tile.columns;
+}
+
+/// Finishes rows up to the first that has extras or does not fit, and returns it with its column.
+template <class Out, class Residual>
+HWY_NOINLINE std::pair<int64_t, int64_t> finish_plain_rows(const IntegerTile& given, int64_t row,
+                                                           float* values) {
+  const IntegerTile tile = given;  // A copy, which the stores are known to leave alone.
+  for (; row < tile.rows && !tile.has_extras[row]; ++row) {
+    const int64_t column = finish_row<Out, Residual, false>(tile, row, 0, values);
+    if (HWY_UNLIKELY(column < tile.columns)) return {row, column};
+  }
+  return {row, -1};
+}
+
+template <class Out, class Residual>
+void finish_codes(const IntegerTile& tile) {
+  float values[kLanes<float>];
+  for (int64_t next = 0; next < tile.rows;) {
+    auto [row, column] = finish_plain_rows<Out, Residual>(tile, next, values);
+    if (row == tile.rows) return;
+    const auto finish_from =
+        tile.has_extras[row] ? finish_row<Out, Residual, true> : finish_row<Out, Residual, false>;
+    if (column < 0) column = finish_from(tile, row, 0, values);
+    for (; column < tile.columns; column = finish_from(tile, row, column + kLanes<float>, values)) {
+      const auto count =
+          static_cast<size_t>(std::min<int64_t>(kLanes<float>, tile.columns - column));
+      tile.overflows(row, column, {values, count});
+    }
+    next = row + 1;
   }
 }
 
@@ -155,6 +204,23 @@ HWY_NOINLINE void add_code_blocks(const IntegerTile& tile, const int32_t* b, int
   }
 }
 
+template <int kTerms>
+void add_excess(std::span<const Excess> row, const int32_t* b, int64_t width, float* sums) {
+  constexpr int kBits = 32 / kTerms;
+  const SumTag<float> d;
+  for (int64_t i = 0; i < width; i += kLanes<float>) {
+    auto sum = hn::LoadU(d, sums + i);
+    for (const Excess& excess : row) {
+      const auto k = static_cast<uint32_t>(excess.column);
+      const Words word = hn::LoadU(SumTag<int32_t>(), b + k / kTerms * width + i);
+      const int above = static_cast<int>(kTerms - 1 - k % kTerms) * kBits;
+      const Words weight = hn::ShiftRight<32 - kBits>(hn::ShiftLeftSame(word, above));
+      sum = hn::Add(sum, hn::Mul(hn::ConvertTo(d, weight), hn::Set(d, excess.amount)));
+    }
+    hn::StoreU(sum, d, sums + i);
+  }
+}
+
 template <class Math>
 void multiply_codes(const IntegerTile& tile) {
   constexpr bool kIsTight = kRegisters == 16 && requires { Math::kNeedsSpareRegisters; };
@@ -176,7 +242,6 @@ void multiply_codes(const IntegerTile& tile) {
       b += tile.depth / Math::kDepth * tile.width;
     }
   });
-  finish_tile(tile);
 }
 
 template <class Instruction>
@@ -187,7 +252,10 @@ IntegerKernel kernel_with(bool signed_codes) {
     // Widened codes are alike whatever their sign was, and so share their loops.
     using Loops = std::conditional_t<Math::kDepth == 2, IntegerMath<Instruction, int8_t>, Math>;
     return IntegerKernel{multiply_codes<Loops>,
-                         std::is_same_v<Factor, Code> ? nullptr : &Math::prepare, Math::kDepth,
+                         finish_tile,
+                         std::is_same_v<Factor, Code> ? nullptr : &Math::prepare,
+                         add_excess<Math::kDepth>,
+                         Math::kDepth,
                          Math::kCodeShift};
   };
   return signed_codes ? for_code(int8_t{}) : for_code(uint8_t{});

@@ -5,7 +5,7 @@
 #include "lidar/run_backbone.h"
 #include "lidar/scan.h"
 #include "lidar/second.h"
-#include "nn/batch_norm.h"
+#include "network/batch_norm.h"
 #include "reference/conv.h"
 #include "skerry/conv/voxelize.h"
 #include "support/devices.h"
@@ -62,10 +62,16 @@ class BackboneTest : public OnDevice {
 };
 
 TEST_P(BackboneTest, MatchesTheReferenceOnASimulatedScan) {
-  lidar::Scan scan = lidar::simulate_street(1);
-  // Few enough for the emulator: the end of the lowest beam's sweep, on the road ahead.
-  if (device != cpu()) scan.values.erase(scan.values.begin(), scan.values.end() - 4 * 60);
-  expect_matches_reference(scan, device == cpu() ? 3 : 70.4);
+  lidar::Scan scan = lidar::simulated_street();
+  if (device != cpu()) {  // Few enough for the emulator: a patch of the road ahead.
+    std::vector<float> patch;
+    for (auto point = scan.values.begin(); point != scan.values.end(); point += 4) {
+      if (point[0] > 4 && point[0] < 4.5 && std::abs(point[1]) < 0.2 && patch.size() < 4 * 60)
+        patch.insert(patch.end(), point, point + 4);
+    }
+    scan.values = patch;
+  }
+  expect_matches_reference(scan, device == cpu() ? 2 : 70.4);
 }
 
 SKERRY_TEST_ON(places(), BackboneTest);

@@ -2,8 +2,6 @@
 
 #include <vector>
 
-#include "released_paths.h"
-
 int main() {
   const skerry::Context context;  // The CPU. Pass a device or a stream to run elsewhere.
   const auto coords = skerry::Tensor::from_values(context, std::vector{0, 0, 0, 1, 0, 4}, {3, 2});

@@ -30,6 +30,7 @@ FRAGMENTS, REDUCE = ATTENTION + "fragments.cuh", "include/skerry/cuda/reduce.cuh
 BARRIER, SYNC, WARP = "missing barrier", "__syncthreads();", "__syncwarp();"
 WAIT, LANE, BOUND = "missing async wait", "wrong fragment lane", "off-by-one bound"
 RACE, HOST, STREAM = "race between blocks", "host pointer in a struct", "wrong stream"
+VOTE = "__syncthreads_or(loader.met_excess() ? 1 : 0)"
 OTHER_STREAM = "Context(Stream(context.device()))"
 
 FAULTS = [
@@ -37,7 +38,7 @@ FAULTS = [
     skipped(BARRIER, "conv", PIPELINE, WARP, after="\n#pragma unroll 1"),
     skipped(BARRIER, "conv", PIPELINE, WARP, after="\n    if (half == 0)"),
     skipped(BARRIER, "conv", CONV + "outer_kernel.cuh", SYNC),
-    skipped(BARRIER, "network", INTEGER, SYNC),
+    changed(BARRIER, "network", INTEGER, VOTE, VOTE, "int{loader.met_excess()}"),
     skipped(BARRIER, "attention", TILES, SYNC),
     skipped(BARRIER, "attention", FRAGMENTS, WARP, after="\n    const int chunk"),
     skipped(BARRIER, "attention", ATTENTION + "softmax.cu", SYNC, after="\n    value = by"),

@@ -17,7 +17,7 @@ namespace {
 class Cuda : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (platform.device_count() == 0) GTEST_SKIP() << platform.unavailable_reason();
+    if (platform.device_count() == 0) GTEST_SKIP() << "no GPU: " << platform.unavailable_reason();
   }
 
   Device& gpu() { return platform.device(0); }

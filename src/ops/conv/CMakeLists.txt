@@ -1,6 +1,6 @@
 set(for_both_platforms
-  affine.cc batch_norm.cc derive_sites.cc find_sites.cc lattice.cc moments.cc pool_rows.cc
-  row_list.cc sites.cc sparse_dense.cc voxelize.cc)
+  affine.cc batch_norm.cc choose_sites.cc derive_sites.cc find_sites.cc lattice.cc moments.cc
+  padding.cc pool_rows.cc row_list.cc sites.cc sparse_dense.cc voxelize.cc)
 skerry_device_sources(${for_both_platforms})
 
 skerry_add_part(conv
@@ -8,6 +8,7 @@ skerry_add_part(conv
     gather_gemm_scatter.cc
     geometry.cc
     listed.cc
+    overflow.cc
     packed.cc
     rulebook.cc
     sparse_conv.cc

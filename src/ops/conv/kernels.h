@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "ops/conv/overflow.h"
 #include "ops/conv/packed.h"
 #include "ops/conv/plan.h"
 #include "ops/platform.h"
@@ -47,6 +48,13 @@ struct RowProduct {
   /// Stands for `b`, which is then its data. If it is int8, `a` has codes, and a few bytes past the
   /// end of each row may be read.
   const Packed* packed = nullptr;
+
+  // Of each matrix that has codes. The rows of all must then be in the order of their sites' keys.
+  // Each excess of `a` times its weight goes into a float32 sum, by offset and then by column, and
+  // that is added to the exact sum of the codes.
+  std::optional<Overflow> a_overflow = {};
+  std::optional<Overflow> residual_overflow = {};
+  std::optional<Overflow> out_overflow = {};
 
   /// Called by the thread that has just written a part, with positions for rows. It is for the
   /// CPU's inline stream.

@@ -48,7 +48,7 @@ TEST(Module, RefusesMalformedCode) {
 }
 
 TEST(Module, SaysWhyNothingLoads) {
-  if (find_platform("cuda").device_count() == 0) GTEST_SKIP() << "needs a GPU or the emulator";
+  if (find_platform("cuda").device_count() == 0) GTEST_SKIP() << "no GPU";
   const Module module(std::vector<DeviceCode>{{kPtx, 990, "text"}});
   EXPECT_ERROR(DeviceError, "the PTX for compute_990 does not run on it; there is no source",
                Kernel(find_device("cuda"), shift_in(module)));
@@ -92,7 +92,7 @@ TEST(CompileCuda, ErrorsCarryTheLog) {
 class ModuleOnGpu : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (find_platform("cuda").device_count() == 0) GTEST_SKIP() << "needs a GPU";
+    if (find_platform("cuda").device_count() == 0) GTEST_SKIP() << "no GPU";
   }
 
   static Device& gpu() { return find_device("cuda"); }

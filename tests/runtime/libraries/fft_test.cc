@@ -181,7 +181,7 @@ TEST_P(FftFrontTest, StagesStridedArrays) {
 }
 
 TEST(Fft, KeepsToItsDevice) {
-  if (find_platform("cuda").device_count() == 0) GTEST_SKIP() << "needs a GPU or the emulator";
+  if (find_platform("cuda").device_count() == 0) GTEST_SKIP() << "no GPU";
   Device& gpu = find_device("cuda");
   EXPECT_ERROR(ValueError, "the plan is for cpu",
                FftPlan<float>(cpu(), {{4}}).forward(gpu, {}, {}));

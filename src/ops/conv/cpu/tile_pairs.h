@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <numeric>
 
+#include "base/bisect.h"
 #include "ops/conv/cpu/tiles.h"
 #include "ops/conv/kernels.h"
 #include "simd/gemm.h"
@@ -52,6 +53,14 @@ class TilePairs {
   template <class T>
   simd::Rows<T> source_rows(simd::Rows<T> matrix) const {
     return {matrix.data != nullptr ? matrix.at(first_source_) : nullptr, matrix.stride, sources_};
+  }
+
+  int64_t source_of(int64_t pair) const { return first_source_ + sources_[pair]; }
+
+  /// Among pairs whose sources ascend, the first from `begin` on whose source is not below `row`.
+  int64_t first_from(int64_t begin, int64_t end, int64_t row) const {
+    const auto is_below = [own = row - first_source_](int32_t source) { return source < own; };
+    return bisect(sources_ + begin, sources_ + end, is_below) - sources_;
   }
 
   /// The row of `matrix` for each slot, from `column` on.

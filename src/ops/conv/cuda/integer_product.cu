@@ -1,4 +1,6 @@
 // Rows of 8-bit codes times int8 matrices, on tensor cores. It walks a tile as `row_kernel` does.
+#include <type_traits>
+
 #include "base/math.h"
 #include "ops/conv/cuda/factor.h"
 #include "ops/conv/cuda/pipeline.cuh"
@@ -12,11 +14,13 @@ namespace {
 struct AnyMatrix {
   MatrixView view;
   DType dtype;
+  OverflowView overflow;
 };
 
 struct IntegerJob {
   TileView tiles;
   MatrixView a;
+  OverflowView a_overflow;
   MatrixView b;  // [offsets × columns, depth], since ldmatrix cannot transpose bytes.
   int64_t depth;
   int64_t columns;
@@ -98,6 +102,9 @@ class CodeLoader {
 
   __device__ bool has_more() const { return step_ < end_; }
 
+  /// Whether a row that this thread has loaded has an excess.
+  __device__ bool met_excess() const { return marks_ != 0; }
+
   __device__ __forceinline__ bool load(int8_t* a_tile, int8_t* b_tile) {
     const Step step = job_.tiles.step_at(step_);
     const int64_t k = k_ + CopyA::column();
@@ -106,6 +113,7 @@ class CodeLoader {
       const int32_t source = job_.tiles.source(step_, CopyA::row(pass));
       CopyA::start(a_tile, pass, job_.a.row<const int8_t>(source) + k,
                    source >= 0 && k < job_.depth);
+      if (source >= 0 && k == 0) marks_ |= job_.a_overflow.marks[source];
     }
 #pragma unroll
     for (int pass = 0; pass < CopyB::kPasses; ++pass) {
@@ -128,16 +136,43 @@ class CodeLoader {
   int step_;
   const int end_;
   int64_t k_ = 0;
+  unsigned marks_ = 0;
 };
+
+/// Each excess of a slot's sources times its weights, for `count` columns from `column` on.
+template <class Code>
+__device__ __forceinline__ Pack<float> sum_excess(const IntegerJob& job, int tile, int slot,
+                                                  int64_t column, int64_t count) {
+  Pack<float> sums = {};
+#pragma unroll 1
+  for (int step = job.tiles.first_step(tile); step < job.tiles.first_step(tile + 1); ++step) {
+    const int32_t source = job.tiles.source(step, slot);
+    if (source < 0 || job.a_overflow.marks[source] == 0) continue;
+    const int8_t* weights =
+        job.b.row<const int8_t>(job.tiles.step_at(step).offset() * job.columns + column);
+#pragma unroll 1
+    for (int64_t k = 0; k < job.depth; ++k) {
+      const float amount = job.a_overflow.excess_at(job.a.row<const Code>(source)[k], source, k);
+      if (amount == 0) continue;
+#pragma unroll
+      for (int e = 0; e < kPerPack<float>; ++e) {
+        if (e < count)
+          sums.at[e] = __fadd_rn(sums.at[e], __fmul_rn(amount, weights[e * job.b.stride + k]));
+      }
+    }
+  }
+  return sums;
+}
 
 /// The `Epilogue` of one element, but for the rounding to a code. No operation may be fused.
 __device__ __forceinline__ float finish(const IntegerJob& job, float sum, int32_t row, int64_t c) {
   float value = __fadd_rn(__fmul_rn(sum, job.affine[c]), job.affine[job.columns + c]);
   if (const MatrixView& rows = job.residual.view; rows.data != nullptr) {
+    const OverflowView& overflow = job.residual.overflow;
     const float residual = job.residual.dtype == DType::kFloat32 ? rows.row<const float>(row)[c]
                            : job.residual.dtype == DType::kInt8
-                               ? static_cast<float>(rows.row<const int8_t>(row)[c])
-                               : static_cast<float>(rows.row<const uint8_t>(row)[c]);
+                               ? overflow.value_at(rows.row<const int8_t>(row)[c], row, c)
+                               : overflow.value_at(rows.row<const uint8_t>(row)[c], row, c);
     value =
         __fadd_rn(value, job.residual_scale != nullptr ? __fmul_rn(residual, job.residual_scale[c])
                                                        : residual);
@@ -168,21 +203,26 @@ __global__ __launch_bounds__(
   Math math;
   CodeLoader<Math> loader(job, tile, first);
   run_pipeline(math, loader);
-  __syncthreads();
+  const bool has_excess = __syncthreads_or(loader.met_excess() ? 1 : 0) != 0;
 
   const int64_t column = first + pack_column<typename Math::Shape>();
   const int64_t count = job.columns - column;
-  const float lowest = job.out.dtype == DType::kInt8 ? -128 : 0;
   for_each_pack(math, [&](int slot, const float* sums) {
     const int32_t row = job.tiles.target(tile, slot);
     if (row < 0 || count <= 0) return;
+    using Code = std::conditional_t<kSignedCodes, int8_t, uint8_t>;
     Pack<float> values = {};
+    if (has_excess) values = sum_excess<Code>(job, tile, slot, column, count);
     Pack<uint8_t> codes = {};
 #pragma unroll
     for (int e = 0; e < kPerPack<float>; ++e) {
-      if (e < count) values.at[e] = finish(job, sums[e], row, column + e);
-      const float raised = values.at[e] > lowest ? values.at[e] : lowest;
-      codes.at[e] = static_cast<uint8_t>(static_cast<int>(rintf(fminf(raised, lowest + 255))));
+      if (e >= count) continue;
+      const float value = finish(job, __fadd_rn(sums[e], values.at[e]), row, column + e);
+      values.at[e] = value;
+      if (job.out.dtype == DType::kInt8)
+        codes.at[e] = static_cast<uint8_t>(job.out.overflow.encode<int8_t>(value, row, column + e));
+      if (job.out.dtype == DType::kUInt8)
+        codes.at[e] = job.out.overflow.encode<uint8_t>(value, row, column + e);
     }
     if (job.out.dtype == DType::kFloat32) {
       write_pack(job, values, job.out.view.row<float>(row) + column, count);
@@ -210,23 +250,25 @@ void multiply_codes(const Context& context, const TileView& tiles, const MatrixV
   const auto vector = [](const std::optional<Tensor>& given) {
     return given ? given->data<float>() : nullptr;
   };
-  const auto any = [](const Tensor& matrix) {
-    return AnyMatrix{matrix_view(matrix), matrix.dtype()};
+  const auto any = [](const Tensor& matrix, const std::optional<Overflow>& overflow) {
+    return AnyMatrix{matrix_view(matrix), matrix.dtype(), overflow_view(overflow)};
   };
   const Tensor& out = product.out;
   constexpr int kPack = kPerPack<float>;
   const IntegerJob job{
       .tiles = tiles,
       .a = a,
+      .a_overflow = overflow_view(product.a_overflow),
       .b = matrix_view(product.b),
       .depth = product.a.shape()[1],
       .columns = out.shape()[1],
       .affine = vector(epilogue.affine),
       .residual_scale = vector(epilogue.residual_scale),
       .out_factor = vector(epilogue.out_factor),
-      .residual = epilogue.residual ? any(*epilogue.residual) : AnyMatrix{},
+      .residual =
+          epilogue.residual ? any(*epilogue.residual, product.residual_overflow) : AnyMatrix{},
       .relu = epilogue.relu,
-      .out = any(out),
+      .out = any(out, product.out_overflow),
       .out_is_in_packs =
           out.shape()[1] % kPack == 0 && out.strides()[0] % kPack == 0 &&
           reinterpret_cast<uintptr_t>(out.raw_data()) % (kPack * itemsize(out.dtype())) == 0};

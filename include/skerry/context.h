@@ -1,1 +1,0 @@
-#include "skerry/runtime/context.h"  // This path is kept for existing programs.

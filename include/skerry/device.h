@@ -1,1 +1,0 @@
-#include "skerry/runtime/device.h"  // This path is kept for existing programs.

@@ -1,1 +1,0 @@
-#include "skerry/base/dims.h"  // This path is kept for existing programs.

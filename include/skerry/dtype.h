@@ -1,1 +1,0 @@
-#include "skerry/base/dtype.h"  // This path is kept for existing programs.

@@ -1,1 +1,0 @@
-#include "skerry/dense/elementwise.h"  // This path is kept for existing programs.

@@ -1,1 +1,0 @@
-#include "skerry/rows/embedding.h"  // This path is kept for existing programs.

@@ -1,1 +1,0 @@
-#include "skerry/runtime/for_range.h"  // This path is kept for existing programs.

@@ -1,1 +1,0 @@
-#include "skerry/rows/gradient_norm.h"  // This path is kept for existing programs.

@@ -1,1 +1,0 @@
-#include "skerry/rows/hsigmoid.h"  // This path is kept for existing programs.

@@ -1,1 +1,0 @@
-#include "skerry/attention/pattern.h"  // This path is kept for existing programs.

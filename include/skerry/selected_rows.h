@@ -1,1 +1,0 @@
-#include "skerry/rows/selected_rows.h"  // This path is kept for existing programs.

@@ -1,1 +1,0 @@
-#include "skerry/dense/shape.h"  // This path is kept for existing programs.

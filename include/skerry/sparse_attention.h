@@ -1,1 +1,0 @@
-#include "skerry/attention/sparse_attention.h"  // This path is kept for existing programs.

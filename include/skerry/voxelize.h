@@ -1,1 +1,0 @@
-#include "skerry/conv/voxelize.h"  // This path is kept for existing programs.

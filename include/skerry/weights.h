@@ -1,1 +1,0 @@
-#include "skerry/nn/weights.h"  // This path is kept for existing programs.

@@ -1,0 +1,54 @@
+set(ops
+  affine.cc
+  argmax.cc
+  batch_index.cc
+  concat.cc
+  dense.cc
+  field.cc
+  groups.cc
+  indexed.cc
+  inputs.cc
+  listed.cc
+  map.cc
+  masks.cc
+  pools.cc
+  product.cc
+  prune.cc
+  sparse_add.cc
+  stages.cc
+  windows.cc)
+list(TRANSFORM ops PREPEND ops/)
+
+# `Network::label` is a method, so scans are of the same part.
+set(scan label.cc placement.cc settings.cc tiles.cc voxelizer.cc)
+list(TRANSFORM scan PREPEND ../scan/)
+
+set(sources
+  format/checksum.cc format/file.cc format/graph_json.cc format/replace_file.cc
+  format/safetensors.cc format/upgrade.cc format/weights.cc
+  graph/attributes.cc graph/graph.cc graph/json_fields.cc graph/op.cc graph/operands.cc
+  graph/reach.cc
+  layers/layers.cc layers/parameters.cc
+  passes/calibration.cc passes/code_range.cc passes/decode_codes.cc passes/drop_unused.cc
+  passes/fuse.cc passes/integer_graph.cc passes/magnitudes.cc passes/plan_memory.cc
+  passes/real_graph.cc passes/schedule.cc passes/share_rulebooks.cc
+  run/arena.cc run/executor.cc run/faint.cc run/frame.cc run/model.cc run/outputs.cc run/peak.cc
+  run/queued_run.cc run/setup.cc run/tensor_store.cc run/workspace.cc
+  network.cc tables.cc
+  ${ops} ${scan})
+
+# A file that has a loop for both platforms is compiled as CUDA when the build has it.
+set(for_both_platforms)
+foreach(source ${sources})
+  file(STRINGS ${source} has_loop REGEX "SKERRY_HOST_DEVICE")
+  if(has_loop)
+    list(APPEND for_both_platforms ${source})
+  endif()
+endforeach()
+skerry_device_sources(${for_both_platforms})
+
+skerry_add_part(network
+  SOURCES ${sources}
+  USES core conv elementwise iterator rowwise
+  LIBRARIES skerry_cuda_runtime skerry_json)
+skerry_dense_kernels(network DISPATCH ${for_both_platforms})

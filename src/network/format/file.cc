@@ -1,0 +1,171 @@
+// A network as a safetensors file. docs/network-format.md describes it.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "network/format/checksum.h"
+#include "network/format/graph_json.h"
+#include "network/format/replace_file.h"
+#include "network/run/model.h"
+#include "scan/settings.h"
+#include "tensor/operands.h"
+
+namespace skerry {
+namespace {
+
+using nn::Json;
+
+constexpr std::string_view kFormatName = "skerry-network";
+
+const std::string& metadata_at(const Safetensors& file, const std::string& key) {
+  const auto found = file.metadata().find(key);
+  if (found == file.metadata().end())
+    fail(file.name(), "is damaged: its metadata has no '{}'", key);
+  return found->second;
+}
+
+void check_format(const Safetensors& file) {
+  const Metadata& metadata = file.metadata();
+  if (!metadata.contains("format") || metadata.at("format") != kFormatName) {
+    fail(file.name(),
+         "has no graph, so it is not a Skerry network: make one with skerry.torch.export");
+  }
+  const std::string& version = metadata_at(file, "format_version");
+  if (version != "1" && version != std::to_string(kNetworkFormat)) {
+    fail(file.name(),
+         "has format version {}, and this Skerry reads up to version {}: upgrade Skerry", version,
+         kNetworkFormat);
+  }
+  if (version != "1") metadata_at(file, "checksum");
+}
+
+DType stored_precision(const Safetensors& file) {
+  const std::string& name = metadata_at(file, "precision");
+  for (const DType dtype :
+       {DType::kFloat32, DType::kInt8, DType::kBFloat16, DType::kFloat16, DType::kFloat64}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  fail(file.name(), "is damaged: its precision is '{}'", name);
+}
+
+template <size_t kCount>
+std::array<double, kCount> read_numbers(nn::JsonFields& fields, const char* key) {
+  const std::vector<double> given = fields.numbers(key);
+  if (given.size() != kCount) fail(fields.where, "'{}' must have {} numbers", key, kCount);
+  std::array<double, kCount> numbers{};
+  std::ranges::copy(given, numbers.begin());
+  return numbers;
+}
+
+std::optional<ScanSettings> read_scan(const Safetensors& file) {
+  if (!file.metadata().contains("scan")) return {};
+  const Json json = nn::parse_json(file.metadata().at("scan"));
+  nn::JsonFields fields(json, file.name() + ": its scan settings");
+  ScanSettings scan{.voxel_size = read_numbers<3>(fields, "voxel_size"),
+                    .fields = fields.texts("fields"),
+                    .axes = fields.text("axes"),
+                    .classes = fields.texts("classes"),
+                    .output = fields.text("output")};
+  if (fields.has("bounds")) scan.bounds = read_numbers<6>(fields, "bounds");
+  if (fields.has("max_points_per_voxel"))
+    scan.max_points_per_voxel = fields.size("max_points_per_voxel");
+  if (fields.has("codes")) scan.codes = fields.sizes("codes");
+  fields.finish();
+  return scan;
+}
+
+std::string scan_json(const ScanSettings& scan) {
+  Json json{{"voxel_size", scan.voxel_size},
+            {"fields", scan.fields},
+            {"axes", scan.axes},
+            {"classes", scan.classes},
+            {"output", scan.output}};
+  if (!scan.codes.empty()) json["codes"] = scan.codes;
+  if (scan.bounds) json["bounds"] = *scan.bounds;
+  if (scan.max_points_per_voxel) json["max_points_per_voxel"] = *scan.max_points_per_voxel;
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+/// Reads the tensors that loading had no use for.
+void check_sum(const Safetensors& file, nn::Checksum& checksum) {
+  if (!file.metadata().contains("checksum")) return;
+  for (const auto& entry : file.entries()) {
+    if (!checksum.has(entry.first)) checksum.add(entry.first, file.read(entry.first));
+  }
+  if (checksum.with(file.metadata()) != file.metadata().at("checksum"))
+    fail(file.name(), "is damaged: its contents do not match its checksum");
+}
+
+/// The graph is checked before a weight is read.
+std::shared_ptr<const nn::Model> read_model(const Context& context, const Safetensors& file,
+                                            std::optional<DType> precision) {
+  check_format(file);
+  nn::Checksum checksum;
+  const nn::TensorSource source{file.name(),
+                                [&](const std::string& name) {
+                                  return nn::TensorInfo{name, file.at(name).dtype.value(),
+                                                        file.at(name).shape};
+                                },
+                                [&](const std::string& name) {
+                                  Tensor tensor = file.read(name);
+                                  checksum.add(name, tensor);
+                                  return tensor;
+                                }};
+  const DType stored = stored_precision(file);
+  const nn::Graph graph = nn::read_graph(metadata_at(file, "graph"), source);
+  auto model = std::make_shared<nn::Model>(context, graph, source, precision.value_or(stored));
+  check_sum(file, checksum);
+  return model;
+}
+
+void write_network(const Network& network, const nn::Model& model, WriteBytes write) {
+  Metadata metadata{{"format", std::string(kFormatName)},
+                    {"format_version", std::to_string(kNetworkFormat)},
+                    {"graph", nn::write_graph(model.graph)},
+                    {"precision", std::string(name_of(network.precision()))}};
+  if (const auto& scan = network.scan()) metadata["scan"] = scan_json(*scan);
+  const std::map<std::string, Tensor> tensors = model.tensors.unpack();
+  nn::Checksum checksum;
+  for (const auto& [name, tensor] : tensors) checksum.add(name, packed(Context(), tensor));
+  metadata["checksum"] = checksum.with(metadata);
+  write_safetensors(tensors, metadata, write);
+}
+
+}  // namespace
+
+Network::Network(const Context& context, const Safetensors& file, std::optional<DType> precision)
+    : model_(read_model(context, file, precision)) {
+  if (std::optional<ScanSettings> scan = read_scan(file))
+    scan_ = scan::checked(file.name() + ": its scan settings", *this, std::move(*scan));
+}
+
+Network Network::load(const Context& context, const std::filesystem::path& path,
+                      std::optional<DType> precision) {
+  return {context, Safetensors(path), precision};
+}
+
+Network Network::from_bytes(const Context& context, std::span<const std::byte> bytes,
+                            std::optional<DType> precision) {
+  return {context, Safetensors(bytes, "Network.from_bytes"), precision};
+}
+
+Network Network::from_graph(const Context& context, std::string_view graph,
+                            const Weights& weights) {
+  const nn::TensorSource source = nn::source_of(weights);
+  return {std::make_shared<nn::Model>(context, nn::read_graph(graph, source), source, std::nullopt),
+          {}};
+}
+
+std::vector<std::byte> Network::to_bytes() const {
+  std::vector<std::byte> bytes;
+  write_network(*this, *model_, [&](std::span<const std::byte> more) {
+    bytes.insert(bytes.end(), more.begin(), more.end());
+  });
+  return bytes;
+}
+
+void Network::save(const std::filesystem::path& path) const {
+  replace_file(path, [&](WriteBytes write) { write_network(*this, *model_, write); });
+}
+
+}  // namespace skerry

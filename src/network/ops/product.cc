@@ -1,0 +1,110 @@
+#include "network/ops/product.h"
+
+#include <algorithm>
+
+#include "base/math.h"
+#include "network/run/frame.h"
+#include "network/run/setup.h"
+
+namespace skerry::nn {
+namespace {
+
+const Registration kConv("conv", make_op<Product>);
+const Registration kLinear("linear", make_op<Product>);
+
+}  // namespace
+
+bool fits_epilogue(const Stages& stages, bool is_narrow) {
+  return stages.function == rowwise::Function::kIdentity ||
+         (stages.function == rowwise::Function::kAdd && !is_narrow);
+}
+
+const PairsType& check_paired(const Operands& operands) {
+  operands.features(0);
+  operands.check_on(0, operands.pairs(1).from);
+  return operands.pairs(1);
+}
+
+void check_residual(const Operands& operands, size_t count, const Stages& stages, ValueId on) {
+  operands.check_count(count + (stages.is_binary() ? 1 : 0));
+  if (stages.is_binary()) operands.check_on(count, on);
+}
+
+Product::Product(Attributes& attributes)
+    : has_pairs_(attributes.op == "conv"), weight_(attributes.tensor("weight", true)) {
+  if (is_integer()) own_.scale = attributes.tensor("scale");
+  own_.shift = attributes.optional_tensor("bias");
+  if (attributes.has("error")) error_ = attributes.number("error");
+}
+
+Types Product::result_types(const Operands& operands) const {
+  const RowsType& x = operands.features(0);
+  const ValueId on = has_pairs_ ? check_paired(operands).to : x.on;
+  check_residual(operands, residual(), stages_, on);
+  Dims leading = has_pairs_ ? operands.pairs(1).kernel : Dims();
+  leading.push_back(x.channels);
+  if (weight_.shape.size() != leading.size() + 1 ||
+      !std::equal(leading.begin(), leading.end(), weight_.shape.begin())) {
+    operands.fail("'{}' must have shape [{}, out channels], got {}", weight_.name,
+                  fmt::join(leading, ", "), weight_.shape);
+  }
+  if (is_integer() && !x.is_coded())
+    operands.fail("its weight is int8, so its input must be quantised");
+  if (is_integer() && checked_product(leading).value_or(INT64_MAX) > conv::kMaxIntegerTerms)
+    operands.fail("an int8 sum may have at most {} terms", conv::kMaxIntegerTerms);
+  own_.check(operands, weight_.shape.back());
+  return {stages_.result_type(operands, on, weight_.shape.back())};
+}
+
+Reach Product::reach(const ReachQuery& query) const {
+  return has_pairs_ ? query.through(0, 1) : query.row_wise();
+}
+
+Kernel Product::prepare(const Setup& setup) const {
+  const int64_t channels = weight_.shape.back();
+  const DeviceStages stages(setup, stages_, channels, own_.read(setup),
+                            stages_.is_binary() ? setup.code_scales(residual()) : Values());
+  const auto tail =
+      tail_.is_empty() ? std::nullopt : std::optional(DeviceStages(setup, tail_, channels, {}));
+  const auto weight = setup.tensors.weight(
+      weight_.name, setup.operands.rows(0).dtype.value_or(setup.feature_dtype), stages.scales());
+  return [this, stages, tail, weight](Frame& frame) {
+    const Context& context = frame.context();
+    const conv::Plan* const plan = has_pairs_ ? &frame.pairs(1) : nullptr;
+    const Tensor out = frame.result();
+    conv::RowProduct product{
+        .a = frame.tensor(0),
+        .b = weight->data,
+        .epilogue = stages.epilogue(stages_.is_binary() ? std::optional(frame.tensor(residual()))
+                                                        : std::nullopt),
+        .out = out,
+        .packed = weight.get(),
+        .a_overflow = frame.overflow(0),
+        .residual_overflow = frame.overflow(residual()),
+        .out_overflow = frame.result_overflow()};
+    const auto finish = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
+      if (tail) tail->map_part(out, row, rows, column, columns);
+    };
+    if (tail && context.device() == cpu()) product.after_tile = finish;
+    conv::multiply_rows(context, plan, product);
+    if (tail && context.device() != cpu()) tail->map(context, rowwise::RowsView::of(out), {}, out);
+    frame.flops = 2.0 * static_cast<double>(plan != nullptr ? plan->num_pairs : out.shape()[0]) *
+                  static_cast<double>(weight->depth() * weight->columns());
+  };
+}
+
+std::shared_ptr<const Op> Product::followed_by(const Stages& next, bool is_narrow) const {
+  const auto fused = std::make_shared<Product>(*this);
+  const std::optional<Stages> stages = stages_.then(next);
+  if (stages && tail_.is_empty() && fits_epilogue(next, is_narrow) &&
+      (is_integer() || !next.quantize)) {
+    fused->stages_ = *stages;
+    return fused;
+  }
+  const std::optional<Stages> tail = tail_.then(next);
+  if (!tail || is_integer() || next.is_binary() || next.quantize) return nullptr;
+  fused->tail_ = *tail;
+  return fused;
+}
+
+}  // namespace skerry::nn

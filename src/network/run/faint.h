@@ -1,0 +1,19 @@
+// The steps between codes are fixed, so int8's relative error grows as its input gets fainter.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "network/run/model.h"
+
+namespace skerry::nn {
+
+/// The mean magnitude of each channel, for features with rows. Waits.
+std::vector<double> levels_of(const Context& context, const Tensor& features);
+
+/// The model itself, or its twin with real features if the input is below its `faintest`.
+std::shared_ptr<const Model> model_for(const Context& context,
+                                       const std::shared_ptr<const Model>& model,
+                                       const NetworkInput& input);
+
+}  // namespace skerry::nn

@@ -1,0 +1,58 @@
+// A run that is queued whole, and checked afterwards.
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "network/run/model.h"
+#include "skerry/conv/rulebook.h"
+#include "skerry/runtime/transfer.h"
+#include "tensor/operands.h"
+
+namespace skerry {
+
+QueuedRun Network::enqueue(const Context& context, const NetworkInput& input,
+                           int64_t capacity) const {
+  constexpr std::string_view kOp = "Network.enqueue";
+  if (capacity < 1 || capacity >= kMaxRows)
+    fail(kOp, "capacity must be from 1 to {}, got {}", kMaxRows - 1, capacity);
+  if (context.device() == cpu())
+    fail(kOp, "the device must be a GPU, got cpu, where a plain call has no waits to spare");
+  if (input.batch_size && *input.batch_size < 1)
+    fail(kOp, "batch_size must be at least 1, got {}", *input.batch_size);
+  const conv::Capacity room(context, capacity, std::ssize(model_->counted));
+  return {model_, nn::run(context, model_, input, nullptr, &room), room.status, capacity};
+}
+
+QueuedRun::QueuedRun(std::shared_ptr<const nn::Model> model, NetworkOutputs padded, Tensor status,
+                     int64_t capacity)
+    : model_(std::move(model)),
+      padded_(std::move(padded)),
+      status_(std::move(status)),
+      capacity_(capacity) {}
+
+NetworkOutputs QueuedRun::wait(const Context& context) const {
+  constexpr std::string_view kOp = "QueuedRun.wait";
+  Arguments(kOp, context).check_device("the run", status_.device());
+  const nn::Graph& graph = model_->program;
+  const std::vector<nn::ValueId>& counted = model_->counted;
+  std::vector<int64_t> status(status_.size());
+  copy(context.stream(), status_.view<const int64_t>(), status);
+  if (status[0] >= 0)
+    fail<IndexError>(kOp, "coords[{}] lies outside the grid or the batch size", status[0]);
+  for (size_t set = 0; set < counted.size(); ++set) {
+    if (status[1 + set] <= capacity_) continue;
+    fail(kOp, "'{}' has {} sites, but the capacity is {}",
+         graph.nodes[graph.values[counted[set]].node].name, status[1 + set], capacity_);
+  }
+  NetworkOutputs outputs = padded_;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto set = std::ranges::find(counted, graph.domain_of(graph.outputs[i].value));
+    if (set == counted.end() || graph.outputs[i].kind == OutputKind::kDense) continue;
+    const Slice real{0, status[1 + (set - counted.begin())]};
+    outputs[i].features = outputs[i].features.slice(0, real);
+    if (auto& coords = outputs[i].coords) coords = coords->slice(0, real);
+  }
+  return outputs;
+}
+
+}  // namespace skerry
