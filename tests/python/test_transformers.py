@@ -1,11 +1,9 @@
-"""attn_implementation="skerry" against "sdpa"."""
+"""attn_implementation="skerry" against "eager", with no whole mask built."""
 
 import copy
 
 import pytest
 import torch
-
-import skerry as sk
 
 transformers = pytest.importorskip("transformers")
 
@@ -18,16 +16,15 @@ GROUPED = SMALL | {"num_key_value_heads": 2, "initializer_range": 0.3}
 
 
 @pytest.fixture(autouse=True)
-def _no_mask_is_built(monkeypatch, request):
+def _no_mask_is_built(monkeypatch):
     skerry.transformers.register()
-    if "t5" not in request.node.name:
-        monkeypatch.setattr(Mask, "built", lambda _: pytest.fail("a whole mask was built"))
+    monkeypatch.setattr(Mask, "built", lambda _: pytest.fail("a whole mask was built"))
 
 
 def twins(config, kind=transformers.AutoModelForCausalLM, name="skerry"):
     torch.manual_seed(0)
     own, peer = (
-        kind.from_config(copy.deepcopy(config), attn_implementation=n) for n in (name, "sdpa")
+        kind.from_config(copy.deepcopy(config), attn_implementation=n) for n in (name, "eager")
     )
     own.load_state_dict(peer.state_dict())
     return own.eval(), peer.eval()
@@ -47,6 +44,10 @@ def assert_near(actual, expected):
 DECODERS = {
     "causal": lambda: transformers.LlamaConfig(**GROUPED),
     "sliding": lambda: transformers.MistralConfig(**GROUPED, sliding_window=20),
+    "capped": lambda: transformers.Gemma2Config(
+        **GROUPED, head_dim=8, sliding_window=20, attn_logit_softcapping=2.0
+    ),
+    "sinks": lambda: transformers.GraniteSWAConfig(**GROUPED, sliding_window=20),
 }
 each_decoder = pytest.mark.parametrize("config", DECODERS.values(), ids=DECODERS)
 
@@ -56,8 +57,8 @@ def test_training_with_padding(config):
     def results(model):
         inputs = padded()
         model.train().gradient_checkpointing_enable()
-        logits = model(**inputs, use_cache=False).logits[inputs["attention_mask"].bool()]
-        logits.logsumexp(1).mean().backward()
+        logits = model(**inputs, use_cache=False).logits
+        logits.logsumexp(2).mean().backward()
         return logits, [parameter.grad for parameter in model.parameters()]
 
     assert_near(*map(results, twins(config())))
@@ -105,27 +106,28 @@ def test_t5_with_its_position_bias():
     assert_near(*(model(**inputs)[0] for model in twins(config, transformers.AutoModel)))
 
 
-@pytest.mark.parametrize("is_function", [False, True])
-def test_a_pattern_of_the_users_own(is_function):
-    def window(tokens):
-        return sk.Pattern.sliding_window(tokens, 5, 0, global_tokens=[0, 1])
-
-    skerry.transformers.register("sinks", window if is_function else window(64))
-    (own, peer), ids = twins(DECODERS["causal"](), name="sinks"), padded(40)["input_ids"][:1]
-    mask = torch.zeros(1, 1, 40, 40, dtype=torch.bool)
-    mask[0, 0][tuple(map(torch.from_dlpack, window(40).edges()))] = True
-    expected = peer(ids, attention_mask=mask).logits
-    start = own(ids[:, :39])
-    last = own(ids[:, 39:], past_key_values=start.past_key_values)
-    assert_near(torch.cat([start.logits, last.logits], 1), expected)
-    for dense in (mask, torch.zeros(mask.shape).masked_fill(~mask, torch.finfo().min)):
-        assert_near(own(ids, attention_mask=dense).logits, expected)
+def test_cross_attention_with_padding_on_both_sides():
+    flags = {"is_decoder": True, "add_cross_attention": True}
+    config = transformers.BertConfig(**SMALL, **flags, initializer_range=0.3)
+    inputs = padded(20) | {"encoder_hidden_states": torch.randn(2, 20, 32)}
+    inputs["encoder_attention_mask"] = inputs["attention_mask"].flip(1)
+    assert_near(*(model(**inputs)[0] for model in twins(config, transformers.AutoModel)))
 
 
-def test_what_is_not_supported_is_named():
-    config = transformers.Gemma2Config(**GROUPED, head_dim=8)
-    with pytest.raises(ValueError, match="softcap is not supported"):
-        transformers.AutoModel.from_config(config, attn_implementation="skerry")(**padded(9))
+def test_slices_and_copies_of_a_mask_stay_patterns():
+    def results(model):
+        inputs = padded(30)
+        embeds = model.get_input_embeddings()(inputs["input_ids"])
+        mask = transformers.masking_utils.create_causal_mask(
+            model.config, embeds, inputs["attention_mask"], None
+        )
+        mask = mask[1:, :, 2:20, 2:20].contiguous().double().clone().float()
+        return model(inputs_embeds=embeds[1:, 2:20], attention_mask=mask).logits
+
+    models = twins(DECODERS["causal"]())
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert_near(*map(results, models))
 
 
 @pytest.mark.slow
@@ -141,5 +143,5 @@ def test_a_pretrained_model_says_the_same():
     inputs = tokenizer(["A skerry is a small", "One, two,"], padding=True, return_tensors="pt")
     options = {"max_new_tokens": 5, "output_logits": True, "return_dict_in_generate": True}
     own = model.generate(**inputs, **options)
-    model.set_attn_implementation("sdpa")
+    model.set_attn_implementation("eager")
     assert_near(own.logits, model.generate(**inputs, **options).logits)
