@@ -2,9 +2,16 @@
 
 import argparse
 import sys
+from typing import NoReturn
 
 import skerry as sk
 from skerry import _run_command
+from skerry.scans._errors import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # It may quote file names that the shell has filled in.
 
 
 def report() -> list[str]:
@@ -22,15 +29,17 @@ def report() -> list[str]:
     return lines
 
 
-def _inspect(path: str) -> None:
+def _inspect(path: str, shows_passes: bool) -> None:
     network = sk.Network.load(path)
+    for name, table in network.passes() if shows_passes else []:
+        print(f"== {name}\n{table}\n")
     print(network)
     if network.quantization:
         print(f"\n{network.quantization}")
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "skerry", description="Without a command: the version, devices, SIMD target and threads."
     )
     commands = parser.add_subparsers(dest="command")
@@ -41,16 +50,19 @@ def main() -> int:
         command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
         command.add_argument("model", metavar="MODEL", help="a Network's .safetensors file")
     _run_command.add_arguments(commands.choices["run"])
+    commands.choices["inspect"].add_argument(
+        "--passes", action="store_true", help="print the graph after each pass too"
+    )
     options = parser.parse_args()
     try:
         if options.command == "run":
             return _run_command.run(options)
         if options.command == "inspect":
-            _inspect(options.model)
+            _inspect(options.model, options.passes)
         else:
             print("\n".join(report()))
     except (ValueError, OSError, MemoryError) as error:
-        sys.exit(f"skerry: {error}")
+        sys.exit(f"skerry: {printable(error)}")
     except KeyboardInterrupt:
         return 130
     return 0

@@ -1,59 +1,78 @@
 """LAS and LAZ, a part at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 
-from skerry.scans._scan import Labels, Records, Scan, spans
+from skerry.scans._las_fields import PointFields
+from skerry.scans._las_layout import COMPRESSED, EXTERNAL_WAVEFORMS, Layout
+from skerry.scans._las_system import system_of
+from skerry.scans._las_writer import LasWriter
+from skerry.scans._laz import CompressedPoints
+from skerry.scans._metres import to_metres
+from skerry.scans._rows import BinaryRows
+from skerry.scans._scan import Column, Positions, Records, Scan, ToMetres
 
 
 class LasScan(Scan):
     def __init__(self, path: Path) -> None:
-        import laspy
+        self.path, self._layout = path, (layout := Layout(path))
+        self.count, self._fields = layout.count, PointFields(layout)
+        self._points = _open_points(layout, self._fields)
+        none = np.zeros(0, self._fields.stored)
+        self.dtype = self._records(none, self._fields.names).dtype
 
-        self._path = path
-        with laspy.open(path) as reader:
-            self.count = reader.header.point_count
-            names = reader.header.point_format.dimension_names
-            self.fields = [name.lower() if name in ("X", "Y", "Z") else name for name in names]
+    def _records(self, points: Records, fields: Sequence[str]) -> Records:
+        columns = {name: self._fields.get(points, name) for name in fields}
+        types = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
+        records = np.empty(len(points), types)
+        for name, column in columns.items():
+            records[name] = column
+        return records
 
-    def _parts(self, reader: Any) -> Iterator[tuple[slice, Any]]:
-        for span in spans(self.count):
-            points = reader.read_points(span.stop - span.start)
-            if span.start + len(points) < span.stop:
-                raise ValueError(
-                    f"it is cut short: it has {span.start + len(points)} of {self.count} points"
-                )
-            yield span, points
+    def chunks(self, fields: Sequence[str]) -> Iterator[Records]:
+        return (self._records(points, fields) for points in self._points.chunks())
 
-    def chunks(self) -> Iterator[Records]:
-        import laspy
+    def holds(self, field: str, values: Column) -> bool:
+        if field not in self.fields:
+            return True
+        points = np.zeros(len(values), self._fields.stored)
+        try:
+            self._fields.set(points, field, values)
+        except (OverflowError, ValueError):  # Too few bits, or several values for each point.
+            return False
+        stored = self._fields.get(points, field)
+        return stored.shape == values.shape and np.allclose(stored, values, 0, 1e-9)
 
-        with laspy.open(self._path) as reader:
-            for _, points in self._parts(reader):
-                columns = {name: np.asarray(points[name]) for name in self.fields}
-                types = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
-                yield np.rec.fromarrays(list(columns.values()), types)
+    def to_metres(self, sample: Positions) -> ToMetres | None:
+        system = system_of(self._layout, self._beside(".prj"))
+        return None if system is None else to_metres(system, sample)
 
-    def write(self, path: Path, suffix: str, field: str, labels: Labels) -> None:
-        import laspy
+    def _beside(self, *suffixes: str) -> list[Path]:
+        found = (
+            [path for case in (s, s.upper()) if (path := self.path.with_suffix(case)).is_file()]
+            for s in suffixes
+        )
+        return [paths[0] for paths in found if paths]
 
-        with laspy.open(self._path) as reader, path.open("wb") as file:
-            header = reader.header.copy()
-            if field not in self.fields:
-                header.add_extra_dim(laspy.ExtraBytesParams(field, np.uint8, "Skerry's class"))
-            # A cloud-optimised file's index points at its own compressed bytes.
-            header.vlrs = [record for record in header.vlrs if record.user_id != "copc"]
-            extended = [record for record in header.evlrs or () if record.user_id != "copc"]
-            header.evlrs = None
-            with laspy.open(file, "w", header=header, do_compress=suffix == ".laz") as writer:
-                for span, points in self._parts(reader):
-                    labelled = laspy.PackedPointRecord.zeros(len(points), header.point_format)
-                    for name in points.array.dtype.names:
-                        labelled.array[name] = points.array[name]
-                    labelled[field] = labels[span]
-                    writer.write_points(labelled)
-                if extended:
-                    writer.write_evlrs(laspy.vlrs.vlrlist.VLRList(extended))
+    def companions(self) -> list[Path]:
+        has_waveforms = self._layout.header["encoding"] & EXTERNAL_WAVEFORMS
+        return self._beside(".prj", *((".wdp", ".wdz") if has_waveforms else ()))
+
+    def write(self, file: BinaryIO, suffix: str, field: str, labels: Column) -> None:
+        writer = LasWriter(self._layout, self._fields, self._points, suffix == ".laz", field)
+        writer.run(file, labels)
+
+
+def _open_points(layout: Layout, fields: PointFields) -> BinaryRows | CompressedPoints:
+    points: BinaryRows | CompressedPoints
+    if layout.header["point_format"] & COMPRESSED:
+        points = CompressedPoints(layout, fields.stored)
+    else:
+        points = BinaryRows(layout.path, layout.points_start, layout.count, fields.stored)
+        points.refuse_more_points(layout.next_part(points.stop))
+    if layout.extended and layout.extended[0].start < points.stop:
+        raise ValueError(f"its {layout.count} points would run into its extended records")
+    return points
