@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import skerry as sk
-from street import simulate
+from towns import simulate
 
 Work = Callable[[], object]
 

@@ -18,6 +18,11 @@ __all__ = ["library_path", "session", "to_model"]
 DOMAIN = "skerry"
 
 
+def further_inputs(network: sk.Network) -> list[str]:
+    """Their names, in the order in which the node takes them."""
+    return [own.name for own in network.inputs() if own.name not in ("features", "coords")]
+
+
 def library_path() -> str:
     """What `SessionOptions.register_custom_ops_library` takes. In C++ it is libskerry.so."""
     return _core.__file__
@@ -42,35 +47,39 @@ def to_model(
     *,
     shape_as_input: bool = False,
 ) -> "onnx.ModelProto":
-    """A model of that one node, with the inputs `features` and `coords` (int32).
+    """A model of that one node, with the inputs `features`, `coords` (int32) and any others.
 
     A sparse output `x` becomes `x.features` and `x.coords`. With `shape_as_input`, each run gives
     the grid too, as `shape` (int64).
     """
     from onnx import TensorProto, helper
 
-    real = {
-        sk.float32: "FLOAT",
-        sk.float64: "DOUBLE",
-        sk.float16: "FLOAT16",
-        sk.bfloat16: "BFLOAT16",
-    }
-    dtype, index = getattr(TensorProto, real[network.dtype]), TensorProto.INT32
+    def element(dtype: sk.DType | None) -> Any:
+        name = (dtype or network.dtype).name
+        return getattr(
+            TensorProto, {"float32": "FLOAT", "float64": "DOUBLE"}.get(name, name.upper())
+        )
+
     describe, axes = helper.make_tensor_value_info, len(network.shape)
+    known, further = {own.name: own for own in network.inputs()}, further_inputs(network)
     inputs = [
-        describe("features", dtype, ["sites", network.in_channels]),
-        describe("coords", index, ["sites", 1 + axes]),
+        describe(
+            own.name, element(own.dtype), ["sites" if own.on_input_sites else None, own.channels]
+        )
+        for own in map(known.__getitem__, ["features", "coords", *further])
     ]
+    names = ["network", "features", "coords", "shape", "batch_size", *further]
     outputs = []
     for output in network.outputs(shape, batch_size):
+        dtype = element(output.dtype)
         varies = shape_as_input and output.kind == "dense"
         sizes = [None if size < 0 or varies else size for size in output.features_shape]
         if output.kind == "sparse":
             outputs.append(describe(f"{output.name}.features", dtype, sizes))
-            outputs.append(describe(f"{output.name}.coords", index, [None, 1 + axes]))
+            outputs.append(describe(f"{output.name}.coords", TensorProto.INT32, [None, 1 + axes]))
         else:
             # Tensors of a graph share one set of names.
-            is_taken = output.name in ("network", "features", "coords", "shape", "batch_size")
+            is_taken = output.name in names
             outputs.append(
                 describe(f"output.{output.name}" if is_taken else output.name, dtype, sizes)
             )
@@ -86,7 +95,6 @@ def to_model(
     else:
         grid = network.shape if shape is None else shape
         constants.append(helper.make_tensor("shape", TensorProto.INT64, [axes], grid))
-    names = ["network", "features", "coords", "shape", "batch_size"]
     node = helper.make_node("Network", names, [output.name for output in outputs], domain=DOMAIN)
     graph = helper.make_graph([node], "network", inputs, outputs, constants)
     opsets = [helper.make_opsetid("", 18), helper.make_opsetid(DOMAIN, 1)]

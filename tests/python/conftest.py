@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from street import simulate
+from towns import simulate
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -18,6 +18,26 @@ ROOT = Path(__file__).parents[2]
 def pytest_itemcollected(item):
     if "build" in getattr(item, "fixturenames", ()):  # make test does not build the examples.
         item.add_marker(pytest.mark.slow)
+
+
+def _fail_unless_allowed(report):
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        lines = (ROOT / "tests/allowed_skips.txt").read_text().splitlines()
+        message = report.longrepr[2]
+        if not any(line.partition(" #")[0] in message for line in lines if line[0] != "#"):
+            report.outcome = "failed"
+            report.longrepr = f"{message}\nThat skip is not in tests/allowed_skips.txt"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_unless_allowed((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_unless_allowed((yield))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,6 +1,5 @@
 """The build's options, and the GPU check as far as a machine without a card can take it."""
 
-import itertools
 import os
 import shutil
 import subprocess
@@ -17,13 +16,14 @@ needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not in
 PARTS = ("PYTHON", "TESTS", "EXAMPLES", "BENCHMARKS")
 
 
+# The presets have all parts together. What goes wrong is a part that counts on another.
 @pytest.mark.parametrize("cuda", ["", "CUDA_EMULATED", pytest.param("CUDA", marks=needs_nvcc)])
-def test_every_combination_of_the_options_configures(cuda, root, tmp_path):
+def test_each_part_configures_alone(cuda, root, tmp_path):
     nanobind = pytest.importorskip("nanobind")
     fixed = [f"-DPython_EXECUTABLE={sys.executable}", f"-Dnanobind_ROOT={nanobind.cmake_dir()}"]
     fixed += [f"-DSKERRY_{cuda}=ON"] if cuda else []
-    for values in itertools.product(("OFF", "ON"), repeat=len(PARTS)):
-        options = [f"-DSKERRY_{part}={value}" for part, value in zip(PARTS, values, strict=True)]
+    for chosen in PARTS:
+        options = [f"-DSKERRY_{part}={'ON' if part == chosen else 'OFF'}" for part in PARTS]
         command = ["cmake", "-S", root, "-B", tmp_path, "-G", "Ninja", *fixed, *options]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, f"{options}\n{done.stderr}"

@@ -279,8 +279,9 @@ def test_bad_arguments_are_named_and_change_nothing(call, error, message):
 def test_the_guide_shows_the_code_that_is_built(root):
     blocks = re.findall(r"```cpp\n(.*?)```", (root / "docs/adding-an-op.md").read_text(), re.DOTALL)
     assert blocks
+    files = "examples/custom_ops.cc", "src/network/ops/argmax.cc"
     for block in blocks:
-        assert block in (root / "examples/custom_ops.cc").read_text()
+        assert any(block in (root / file).read_text() for file in files)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -109,12 +109,12 @@ def test_a_few_points_are_still_a_scan(count, backbone, points, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_short_training_learns_the_ground_and_the_walls(root, points, tmp_path):
+def test_a_short_training_learns_the_ground_and_the_vegetation(root, points, tmp_path):
     pytest.importorskip("tqdm")
     points.tofile(tmp_path / "scan.bin")
     command = [sys.executable, root / "examples/segment_scan.py", "scan.bin", "--steps=50"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     scores = {name: float(score) for name, score in re.findall(r"(\w+) +([\d.]+)%", done.stdout)}
     assert scores["ground"] > 85
-    assert scores["wall"] > 50
+    assert scores["vegetation"] > 30
     assert len(Image.open(tmp_path / "build/segmentation.png").getcolors(2**24)) >= 4

@@ -127,14 +127,14 @@ def test_other_dtypes(dtype, tolerance):
 def test_a_unet_is_fused_into_its_products():
     net = check_export(small_unet())
     assert set(ops_of(net, sparse_input())) == {
-        *("input", "copy", "linear", "linear+affine"),
-        *("conv+affine+relu", "conv+affine+add+relu"),
+        *("input_rows", "concat", "linear", "linear+batch_norm"),
+        *("conv+batch_norm+relu", "conv+batch_norm+add+relu"),
     }
 
 
 def test_any_activation_is_folded():
     model = trained(spconv.SparseSequential(CONV, nn.BatchNorm1d(12), nn.GELU()))
-    assert ops_of(check_export(model), sparse_input()) == ["input", "conv+affine+gelu"]
+    assert ops_of(check_export(model), sparse_input()) == ["input_rows", "conv+batch_norm+gelu"]
 
 
 def test_a_skip_sees_the_value_before_its_norm():
@@ -270,7 +270,7 @@ REFUSED = {
     "cat": on_features(lambda f: torch.cat([f, f])),
     "chooses sites": on_features(lambda f: f[:100000]),
     "gt": on_features(lambda f: f[f[:, 0] > 0]),
-    "argmax": on_features(lambda f: f.argmax(1, keepdim=True)),
+    "argmin": on_features(lambda f: f.argmin(1, keepdim=True)),
     "item": on_features(lambda f: f / f.max().item()),
     "float": on_features(lambda f: f * float(f[0, 0])),
     "numpy": on_features(lambda f: torch.from_numpy(np.sin(f.numpy()))),
@@ -382,4 +382,4 @@ def test_other_threads_are_not_recorded():
         return CONV(x)
 
     skt.export(model, sparse_input())
-    assert other[1].num_batches_tracked == 1
+    assert other[1].num_batches_tracked == 3  # The example, and the two checks.

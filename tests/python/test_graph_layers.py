@@ -66,10 +66,10 @@ def assert_same(own, peer, inputs, *arguments, **options):
     ids=str,
 )
 def test_attention_layers_match_pyg(name, options, bipartite):
-    targets = 7 if bipartite and "flow" not in options else 9
+    if bipartite:  # With that option, PyG swaps the pair's roles in some steps and not in others.
+        options = {key: value for key, value in options.items() if key != "flow"}
+    targets = 7 if bipartite else 9
     edges, nodes = random_edges(9, targets), [leaf(9, 5), leaf(targets, 3)][: 1 + bipartite]
-    if "flow" in options and bipartite:
-        pytest.skip("PyG then swaps the pair's roles in some steps and not in others")
     attributes = [leaf(40, options["edge_dim"])] if "edge_dim" in options else []
     own, peer = twins(name, (5, 3) if bipartite else 5, 4, **options)
     x = tuple(nodes) if bipartite else nodes[0]

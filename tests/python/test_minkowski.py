@@ -232,7 +232,7 @@ def test_an_exported_unet_is_tiled_and_quantised():
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (lambda x: ME.MinkowskiPruning()(x, x.F[:, 0] > 0), "gt"),
+        (lambda x: ME.MinkowskiPruning()(x, torch.arange(len(x.F)) < 5), "Pruning"),
         (lambda x: x.F * x.C[:, 1:3], "coordinates"),
         (lambda x: x.features_at_coordinates(torch.zeros(2, 4)), "interpolation"),
         (lambda x: ME.MinkowskiReLU()(ME.SparseTensor(x.F, x.C // 2 * 4 + x.C)), "sites"),

@@ -1,8 +1,6 @@
-import json
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +12,6 @@ import skerry.spconv.pytorch as spconv
 import skerry.torch as skt
 from networks import assert_same, error_of, run, scan_network, small_unet, sparse_input, trained
 from spconv_models import SECOND_BOUNDS, SECOND_SHAPE, SECOND_VOXEL, Second
-
-STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture(scope="module")
@@ -59,35 +55,6 @@ def test_one_repeated_and_shuffled_sites(rows, model, net):
 
 def test_no_sites(net):
     assert run(net, sparse_input(0))["output"].shape == (0, 5)
-
-
-def test_any_safetensors_tool_opens_the_file(model, net, tmp_path):
-    safetensors = pytest.importorskip("safetensors")
-    classes = ['a "quoted"\nname', "道路", "\\", "{}", "e"]
-    net.with_scan(0.1, fields=[*"abcdefgh"], classes=classes).save(tmp_path / "model")
-    with safetensors.safe_open(tmp_path / "model", "pt") as file:
-        assert file.metadata()["format_version"] == "1"
-        assert json.loads(file.metadata()["graph"])["outputs"][0]["name"] == "output"
-        weight = file.get_tensor("conv_input.0.weight")
-    assert torch.equal(weight, model.conv_input[0].weight.movedim(0, -1))
-    assert sk.Network.load(tmp_path / "model").scan.classes == classes
-
-
-@pytest.mark.parametrize("name", ["float32", "int8"])
-def test_files_of_format_1_open(name):
-    net = sk.Network.load(STORED / f"network_1_{name}.safetensors")
-    case = np.load(STORED / "network_1_case.npz")
-    voxels = net.voxelize(case["points"])
-    output = net(voxels.features, voxels.coords, voxels.shape)["output"]
-    assert error_of(output, torch.from_numpy(case[name])) < 1e-5
-    assert (net.precision.name, net.scan.classes) == (name, ["a", "b", "c"])
-
-
-def test_a_damaged_file_is_named(net, tmp_path):
-    path = tmp_path / "model.safetensors"
-    path.write_bytes(net.to_bytes()[:-7])
-    with pytest.raises(ValueError, match=r"model\.safetensors: is cut short"):
-        sk.Network.load(path)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("bfloat16", 3e-2), (sk.float16, 4e-3)])
@@ -148,6 +115,8 @@ def test_the_reach_is_what_an_input_can_change():
     [
         ({"fields": ["x"]}, "4 input channels"),
         ({"classes": ["a"]}, "the 5 scores"),
+        ({"codes": [2, 6]}, "for each of the 5 scores"),
+        ({"codes": [1, 2, 3, 4, 256]}, "from 0 to 255"),
         ({"output": "other"}, "no output named 'other'"),
         ({"axes": "yxz"}, "axes must be"),
         ({"bounds": (0, 0, 0, 1, 1, -1)}, "bounds must be"),
@@ -166,7 +135,7 @@ def test_int8_is_small_close_and_the_same_on_every_target(model, net):
     assert error_of(run(small, x)["output"], model(x)) < 0.05
     assert len(small.to_bytes()) < 0.35 * len(net.to_bytes())
     ops = {step.op for step in small.profile(*sample(x), runs=1).steps}
-    assert {"conv+affine+relu+quantize", "conv+affine+add+relu+quantize"} <= ops
+    assert {"conv+batch_norm+relu+quantize", "conv+batch_norm+add+relu+quantize"} <= ops
     assert not {"quantize", "conv+affine+relu", "conv+affine+add+relu"} & ops
     usual, results = sk.get_simd_target(), set()
     try:

@@ -167,3 +167,17 @@ def test_errors_cross_onnx_runtime(net):
     file.raw_data = file.raw_data.replace(b"conv", b"cone")
     with pytest.raises(Exception, match="its op 'cone' is unknown"):
         skerry.onnx.session(model.SerializeToString())
+
+
+def test_a_state_dict_holds_the_network(net):
+    other = skt.export(spconv.SubMConv3d(8, 3, 3).eval(), sparse_input())
+    a, b = (nn.Sequential(skt.Network(network)) for network in (net, other))
+    b.load_state_dict(a.state_dict())
+    for tensor in b.state_dict().values():
+        tensor.zero_()
+    assert torch.equal(b[0](*arguments())["scores"], a[0](*arguments())["scores"])
+    b.load_state_dict({})  # As a release whose state dicts were empty saved it.
+    emptied = a.state_dict()
+    emptied.clear()
+    with pytest.raises(RuntimeError, match="Missing key"):
+        b.load_state_dict(emptied)

@@ -14,7 +14,7 @@ from scan_file import read_scan
 from skerry.spconv._cumm import tensorview
 from skerry.spconv.utils import Point2VoxelCPU3d
 from spconv_models import SECOND_BOUNDS, SECOND_SHAPE, SECOND_VOXEL, Second, SpUNet
-from street import simulate
+from towns import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore:::spconv")
 

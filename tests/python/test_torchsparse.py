@@ -11,6 +11,7 @@ import skerry.torchsparse as ts
 import torchsparse_cases
 from processes import python
 from skerry.torchsparse import nn as spnn
+from skerry.torchsparse.backbones import SparseResNet21D, SparseResUNet42
 from skerry.torchsparse.nn import functional as spf
 from stored_results import check, cloud, filled, noise
 from torchsparse_cases import CASES
@@ -134,6 +135,95 @@ def test_changed_coordinates_get_a_new_rulebook():
     torch.testing.assert_close(conv(x).F, x.F @ conv.kernel[13])
 
 
+def test_a_generative_layer_grows_the_range():
+    grow = filled(spnn.Conv3d(2, 2, 2, 2, transposed=True, generative=True))
+    x = ts.SparseTensor(torch.ones(1, 2), torch.IntTensor([[0, 5, 5, 5]]), 2, (1, 8, 8, 8))
+    y = grow(x)
+    assert (len(y.C), y.C.amax(0).tolist(), y.spatial_range) == (
+        8,
+        [0, 11, 11, 11],
+        (1, 16, 16, 16),
+    )
+    assert (grow(y).s, grow(y).dense().shape) == ((1, 1, 1), (1, 32, 32, 32, 2))
+    wide = spnn.Conv3d(1, 1, 4, 2, transposed=True, generative=True)
+    assert along_x(wide, [0, 3], spatial_range=(1, 4, 4, 4)) == [0, 1, 2, 5, 6, 7]
+    with pytest.raises(IndexError, match=r"\[4, 1, 1\] is outside spatial_range"):
+        along_x(wide, [4], spatial_range=(1, 4, 4, 4))
+    other = tensor(spatial_range=x.spatial_range, stride=2)
+    result = skt.export(grow.eval(), x)(other.F.detach(), other.C)["output"]
+    torch.testing.assert_close(torch.from_dlpack(result.features), grow(other).F)
+
+
+@pytest.mark.parametrize("config", [None, HASHMAP, HASHMAP | {"downsample_mode": "minkowski"}])
+@pytest.mark.parametrize("window", [(2, 1), (4, 1), (2, 2), (3, 3), (3, 2), (3, 2, 1)])
+def test_the_range_holds_every_site(window, config):
+    x = tensor(300, spatial_range=(2, 8, 8, 8))
+    y = spnn.Conv3d(2, 2, *window, config=config)(x)
+    assert (y.C.amax(0) < torch.tensor(y.spatial_range)).all()
+    assert spnn.Conv3d(2, 2, *window, transposed=True)(y).spatial_range == x.spatial_range
+
+
+def test_tensors_that_share_caches_return_to_their_own_sites():
+    down, up = (spnn.Conv3d(2, 2, 2, 2, transposed=t) for t in (False, True))
+    first, second = tensor(9), tensor(9, "other")
+    second._caches = first._caches
+    coarse = [down(first), down(second)]
+    torch.testing.assert_close([up(x).C for x in coarse], [first.C, second.C])
+    rebuilt = ts.SparseTensor(coarse[0].F, coarse[0].C, 2)
+    rebuilt._caches = first._caches
+    with pytest.raises(ValueError, match="another tensor that shares these caches"):
+        up(rebuilt)
+
+
+@pytest.mark.parametrize("version", ["1.4", "2.0"])
+def test_a_strided_layer_refuses_sites_off_their_stride(version, use):
+    use(version)
+    with pytest.raises(ValueError, match="multiples of the tensor stride"):
+        along_x(spnn.Conv3d(1, 1, 2, 2), [1, 3], stride=2)
+
+
+@pytest.mark.parametrize("version", ["1.4", "2.1"])
+def test_birds_eye_views_are_sums_over_a_dense_grid(version, use):
+    cells, features = tensor().C, tensor().F
+    grid = skt.sparse_to_dense(nn.functional.pad(features, (0, 1), value=1), cells, [8] * 3, 2)
+    grid, counts = grid[:, :2], grid[:, 2:].sum(3)
+    use(version)
+    is_old = version == "1.4"
+    coords = (cells * torch.IntTensor([1, 2, 2, 2])).roll(-1, 1) if is_old else cells
+    x, column = ts.SparseTensor(features, coords, 2), 1 if is_old else 2
+
+    def view(y, side=8):
+        sites = y.C.roll(1, 1) // torch.IntTensor([1, *y.s]) if is_old else y.C
+        return skt.sparse_to_dense(y.F, sites, [side, 1, side], 2)[:, :, :, 0]
+
+    dense = filled(spnn.ToDenseBEVConvolution(2, 3, [8] * 3, bias=True))
+    sparse = filled(spnn.ToBEVConvolution(2, 3, 8, 2, column, True))
+    sums = (
+        torch.einsum("bixyz,yio->boxz", grid, dense.kernel) + dense.bias[..., None, None] * counts
+    )
+    torch.testing.assert_close(dense(x), sums)
+    torch.testing.assert_close(view(sparse(x), 4), 4 * nn.functional.avg_pool2d(sums, 2))
+    torch.testing.assert_close(view(spnn.ToBEVReduction(column)(x)), grid.sum(3) / counts.clamp(1))
+    stacked = spnn.ToBEVHeightCompression(2, [8] * 3)(x)
+    torch.testing.assert_close(stacked, grid.movedim(3, 1).flatten(1, 2))
+    with pytest.raises(IndexError, match="heights must be from 0 to 3"):
+        spnn.ToBEVConvolution(2, 3, 4, dim=column)(x)
+    with pytest.raises(ValueError, match=r"cannot record.*ToDenseBEVConvolution"):
+        skt.export(dense.eval(), x)
+
+
+@pytest.mark.parametrize("version", ["1.4", "2.1"])
+def test_the_backbones_and_their_sites(version, use):
+    use(version)
+    x, options = tensor(), {"in_channels": 2, "width_multiplier": 0.125}
+    stages = SparseResUNet42(**options).eval()(x)
+    assert [(y.s[0], y.F.shape[1]) for y in stages] == [
+        (1, 4), (2, 4), (4, 8), (8, 16), (16, 32), (8, 32), (4, 16), (2, 12), (1, 12)
+    ]  # fmt: skip
+    assert torch.equal(stages[1].C, spf.spdownsample(x.C))
+    assert SparseResNet21D(**options).eval()(x)[-1].s == (8, 16, 8)
+
+
 def test_spvcnns_look_up():
     x, table = tensor(), ts.backend.GPUHashTable(None, None)
     table.insert_coords(x.C.roll(-1, 1))
@@ -197,6 +287,11 @@ def test_runs_a_script_unedited(tmp_path, monkeypatch):
         "import sys, torchsparse, torchsparse.nn.functional as F\n"
         "from torchsparse.nn.functional.devoxelize import calc_ti_weights\n"
         "from torchsparse.utils.collate import sparse_collate_fn\n"
+        "from torchsparse.nn.functional.hash import sphash\n"
+        "from torchsparse.nn.modules.bev import ToBEVReduction\n"
+        "from torchsparse.utils.to_dense import to_dense\n"
+        "from torchsparse.version import __version__\n"
+        "assert to_dense is torchsparse.utils.to_dense and __version__ == '1.4.0'\n"
         "print(torchsparse.__version__, sys.argv[1:])\n"
     )
     done = python("-m", "skerry.torchsparse", "--version", "1.4", script, "--version")

@@ -2,10 +2,12 @@
 
 import enum
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 RegionType = enum.IntEnum("RegionType", "HYPER_CUBE HYPER_CROSS CUSTOM", start=0)
@@ -29,6 +31,9 @@ MinkowskiAlgorithm = enum.IntEnum(
 ConvolutionMode = enum.IntEnum("ConvolutionMode", "DEFAULT DIRECT_GEMM COPY_GEMM", start=0)
 GPUMemoryAllocatorType = enum.IntEnum("GPUMemoryAllocatorType", "PYTORCH CUDA", start=0)
 CoordinateMapType = enum.IntEnum("CoordinateMapType", "CPU CUDA", start=0)
+
+
+StrideType = int | Sequence[int] | NDArray[Any] | torch.Tensor
 
 
 class MinkowskiModuleBase(nn.Module):

@@ -3,15 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.nn import functional
 
 from skerry.minkowski.MinkowskiTensor import Self, Tensor
-from skerry.torch._bridge import untraced
+from skerry.torch._drop_in import untraced
+
+
+def _wrap_tensor(input: Self, F: torch.Tensor) -> Self:
+    return input._like(F)
 
 
 def _layer(function: Callable[..., Any]) -> Callable[..., Any]:
     def on_features(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return input._like(function(input.F, *args, **kwargs))
+        return _wrap_tensor(input, function(input.F, *args, **kwargs))
 
     return on_features
 

@@ -1,6 +1,7 @@
 """The offsets of a kernel, in the order of MinkowskiEngine's weights."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,22 +9,32 @@ import torch
 
 import skerry as sk
 from skerry.minkowski.MinkowskiCommon import RegionType, convert_to_int_list
-from skerry.torch._sites import Offsets, offsets_of
+from skerry.torch._drop_in import Offsets, offsets_of
+
+
+def _ranges(sizes: Sequence[int], steps: Sequence[int]) -> tuple[range, ...]:
+    """An odd size is centred, and an even one starts at the site."""
+    axes = zip([-(size // 2) if size % 2 else 0 for size in sizes], sizes, steps, strict=True)
+    return tuple(range(a * step, (a + n) * step, step) for a, n, step in axes)
 
 
 @functools.lru_cache(maxsize=256)
 def _offsets(region: RegionType, sizes: tuple[int, ...], steps: tuple[int, ...]) -> Offsets:
     if region == RegionType.HYPER_CUBE:
-        # An odd size is centred, and an even one starts at the site.
-        firsts = [-(size // 2) if size % 2 else 0 for size in sizes]
-        axes = zip(firsts, sizes, steps, strict=True)
-        return offsets_of([range(a * step, (a + n) * step, step) for a, n, step in axes], True)
+        return offsets_of(_ranges(sizes, steps), True)
     arms = [
         tuple(distance * step if own == axis else 0 for own, step in enumerate(steps))
         for axis, size in enumerate(sizes)
         for distance in (*range(1, size // 2 + 1), *range(-(size // 2), 0))
     ]
     return ((0,) * len(sizes), *arms)
+
+
+def get_kernel_volume(
+    region_type: RegionType, kernel_size: Any, region_offset: Any, axis_types: Any, dimension: int
+) -> int:
+    options = {"region_offsets": region_offset, "axis_types": axis_types, "dimension": dimension}
+    return KernelGenerator(kernel_size, region_type=region_type, **options).kernel_volume
 
 
 class KernelGenerator:
@@ -52,10 +63,11 @@ class KernelGenerator:
         self.expand_coordinates, self.axis_types = expand_coordinates, axis_types
         self.requires_strided_coordinates = set(self.kernel_stride) == {1}
         self.region_offsets = torch.as_tensor(
-            () if region_offsets is None else region_offsets
+            () if region_offsets is None else region_offsets, device="cpu"
         ).int()
         self._check()
-        self.kernel_volume = len(self.offsets([1] * dimension))
+        is_cube, ones = self.region_type == RegionType.HYPER_CUBE, [1] * dimension
+        self.kernel_volume = math.prod(self.kernel_size) if is_cube else len(self.offsets(ones))
 
     def _check(self) -> None:
         is_custom = self.region_type == RegionType.CUSTOM
@@ -74,22 +86,42 @@ class KernelGenerator:
             k % 2 == 0 for k in self.kernel_size
         ):
             problem = "the kernel_size of a cross must be odd"
-        elif self.region_type == RegionType.HYPER_CUBE and (
-            torch.Size(self.kernel_size).numel() > sk.MAX_KERNEL_VOLUME
-        ):
-            problem = f"kernel_size may have at most {sk.MAX_KERNEL_VOLUME} offsets"
         else:
             return
         raise ValueError(f"{self!r}: {problem}")
 
+    def check_listable(self) -> None:
+        """A kernel with weights must be. A pool's may have any size."""
+        if self.kernel_volume > sk.MAX_KERNEL_VOLUME:
+            raise ValueError(
+                f"{self!r}: kernel_size may have at most {sk.MAX_KERNEL_VOLUME} offsets"
+            )
+
+    def _steps(self, tensor_stride: Sequence[int]) -> tuple[int, ...]:
+        axes = zip(self.kernel_dilation, tensor_stride, strict=True)
+        return tuple(d * max(s, 1) for d, s in axes)
+
+    def ranges(self, tensor_stride: Sequence[int]) -> tuple[range, ...]:
+        """A cube's offsets, axis by axis."""
+        return _ranges(self.kernel_size, self._steps(tensor_stride))
+
+    @property
+    def takes_cells(self) -> bool:
+        """Such a pool takes the whole cell, and is not centred even if its size is odd."""
+        return self.kernel_size == self.kernel_stride and self.region_type != RegionType.CUSTOM
+
     def offsets(self, tensor_stride: Sequence[int]) -> Offsets:
-        steps = tuple(
-            d * max(s, 1) for d, s in zip(self.kernel_dilation, tensor_stride, strict=True)
-        )
+        steps = self._steps(tensor_stride)
         if self.region_type != RegionType.CUSTOM:
             return _offsets(self.region_type, tuple(self.kernel_size), steps)
         listed = self.region_offsets.tolist()
         return tuple(tuple(a * b for a, b in zip(row, steps, strict=True)) for row in listed)
+
+    def get_kernel(
+        self, tensor_stride: object, is_transpose: bool
+    ) -> tuple[RegionType, torch.Tensor, int]:
+        """The arguments of `kernel_map`, which applies the tensor stride itself, and the volume."""
+        return self.region_type, self.region_offsets, self.kernel_volume
 
     def __repr__(self) -> str:
         return (

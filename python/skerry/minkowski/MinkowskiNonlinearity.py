@@ -7,8 +7,7 @@ from torch import nn
 
 from skerry.minkowski.MinkowskiCommon import MinkowskiModuleBase
 from skerry.minkowski.MinkowskiTensor import Self
-from skerry.torch._bridge import untraced
-from skerry.torch._features import is_watched
+from skerry.torch._drop_in import is_watched, untraced
 
 
 class MinkowskiNonlinearityBase(MinkowskiModuleBase):
@@ -29,9 +28,14 @@ class MinkowskiSinusoidal(MinkowskiModuleBase):
     def __init__(self, in_channel: int, out_channel: int) -> None:
         super().__init__()
         self.in_channel, self.out_channel = in_channel, out_channel
-        self.kernel = nn.Parameter(torch.rand(in_channel, out_channel))
-        self.bias = nn.Parameter(torch.rand(1, out_channel))
-        self.coef = nn.Parameter(torch.rand(1, out_channel))
+        self.kernel = nn.Parameter(torch.empty(in_channel, out_channel))
+        self.bias = nn.Parameter(torch.empty(1, out_channel))
+        self.coef = nn.Parameter(torch.empty(1, out_channel))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter)
 
     def forward(self, input: Self) -> Self:
         return input._like(torch.addmm(self.bias, input.F, self.kernel).sin() * self.coef)
@@ -135,6 +139,13 @@ class MinkowskiSoftmax(MinkowskiNonlinearityBase):
 
 class MinkowskiLogSoftmax(MinkowskiNonlinearityBase):
     MODULE = nn.LogSoftmax
+
+
+class MinkowskiAdaptiveLogSoftmaxWithLoss(MinkowskiNonlinearityBase):
+    MODULE = nn.AdaptiveLogSoftmaxWithLoss
+
+    def forward(self, input: Any, target: torch.Tensor) -> Any:  # type: ignore[override]
+        return self.module(input.F, target)
 
 
 class MinkowskiDropout(MinkowskiNonlinearityBase):

@@ -7,11 +7,10 @@ from torch import nn
 
 from skerry.minkowski._window import check_sparse
 from skerry.minkowski.MinkowskiCommon import MinkowskiModuleBase
+from skerry.minkowski.MinkowskiCoordinateManager import CoordinateManager, CoordinateMapKey
 from skerry.minkowski.MinkowskiSparseTensor import SparseTensor
 from skerry.minkowski.MinkowskiTensor import Self
-from skerry.torch._bridge import untraced
-from skerry.torch._features import can_fuse, is_watched
-from skerry.torch._sites import standardised
+from skerry.torch._drop_in import can_fuse, is_watched, standardised, untraced
 
 
 class MinkowskiBatchNorm(nn.Module):
@@ -82,10 +81,27 @@ class MinkowskiInstanceNorm(MinkowskiModuleBase):
     @untraced
     def forward(self, input: SparseTensor) -> SparseTensor:
         check_sparse(self, input)
-        batches = input._manager.sites(input._manager.origin())
+        batches = input._manager.sites(input._manager.origin_of(input.coordinate_key))
         plain = standardised(input._rows.read(), input._sites, batches, self.eps)
         return input._like(plain * self.weight + self.bias)
 
 
 class MinkowskiStableInstanceNorm(MinkowskiInstanceNorm):
     eps = 1e-6
+
+
+class MinkowskiInstanceNormFunction:
+    @staticmethod
+    @untraced
+    def apply(
+        in_feat: torch.Tensor,
+        in_coords_key: CoordinateMapKey,
+        glob_coords_key: CoordinateMapKey | None,
+        coords_manager: CoordinateManager,
+        gpooling_mode: object = None,
+    ) -> torch.Tensor:
+        origin = coords_manager.origin_of(in_coords_key)
+        if glob_coords_key is not None and not glob_coords_key.is_key_set():
+            glob_coords_key.set_key(origin.get_key())
+        sites, batches = map(coords_manager.sites, (in_coords_key, origin))
+        return standardised(in_feat, sites, batches, MinkowskiInstanceNorm.eps)

@@ -14,8 +14,7 @@ from skerry.minkowski.MinkowskiCommon import MinkowskiModuleBase
 from skerry.minkowski.MinkowskiSparseTensor import SparseTensor
 from skerry.minkowski.MinkowskiTensor import Self, Tensor
 from skerry.minkowski.MinkowskiTensorField import TensorField
-from skerry.torch._bridge import untraced
-from skerry.torch._features import Features
+from skerry.torch._drop_in import Features, find_sites, untraced
 
 
 class MinkowskiNetwork(nn.Module, abc.ABC):
@@ -72,13 +71,20 @@ def dense_coordinates(shape: Any) -> torch.Tensor:
 
 
 def to_sparse(
-    x: torch.Tensor, format: str | None = None, coordinates: object = None, device: Any = None
+    x: torch.Tensor, format: str | None = None, coordinates: Any = None, device: Any = None
 ) -> SparseTensor:
-    """The sites at which some channel is not 0. `format` is like 'BCXX' or 'BXXC'."""
+    """The sites at which some channel is not 0. `format` is like 'BCXX' or 'BXXC'.
+
+    With `coordinates`, only those are looked at.
+    """
     axes = format or "BC".ljust(x.ndim, "X")
     if len(axes) != x.ndim or not axes.startswith("B") or axes.count("C") != 1:
         raise ValueError(f"to_sparse: format must be like 'BCXX' with {x.ndim} axes, got {axes!r}")
-    return SparseTensor(*skt.dense_to_sparse(x.movedim(axes.index("C"), 1)), device=device)
+    features, sites = skt.dense_to_sparse(x.movedim(axes.index("C"), 1))
+    if coordinates is not None:
+        is_given = find_sites(coordinates.to(sites), sites) >= 0
+        features, sites = features[is_given], sites[is_given]
+    return SparseTensor(features, sites, device=device)
 
 
 def to_sparse_all(dense_tensor: torch.Tensor, coordinates: Any = None) -> SparseTensor:
@@ -96,7 +102,7 @@ class MinkowskiToSparseTensor(MinkowskiModuleBase):
             return input.sparse()
         # MinkowskiEngine removes zeros only if it was given coordinates too, and models rely on it.
         if self.remove_zeros and self.coordinates is not None:
-            return to_sparse(input)
+            return to_sparse(input, coordinates=self.coordinates)
         return to_sparse_all(input, self.coordinates)
 
 

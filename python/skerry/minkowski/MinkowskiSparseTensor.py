@@ -9,13 +9,10 @@ import torch
 
 import skerry.torch as skt
 from skerry.minkowski import MinkowskiTensorField
+from skerry.minkowski.MinkowskiCommon import convert_to_int_list
 from skerry.minkowski.MinkowskiCoordinateManager import CoordinateManager, CoordinateMapKey
 from skerry.minkowski.MinkowskiTensor import SparseTensorQuantizationMode, Tensor, merge_rows
-from skerry.torch._bridge import untraced
-from skerry.torch._export import hooks
-from skerry.torch._features import Features
-from skerry.torch._pool import take_rows, weighted_rows
-from skerry.torch._sites import SiteSet
+from skerry.torch._drop_in import Features, SiteSet, hooks, take_rows, untraced, weighted_rows
 
 Mode = SparseTensorQuantizationMode
 
@@ -42,8 +39,9 @@ class SparseTensor(Tensor):
     ) -> None:
         key, self.quantization_mode = coordinate_map_key, Mode(quantization_mode)
         features, coordinates = self._start(features, coordinates, key, coordinate_manager, device)
+        sources = features, coordinates
         if coordinates is not None:
-            if coordinates.dtype != torch.int32:
+            if coordinates.is_floating_point():
                 warnings.warn("coordinates implicitly converted to torch.IntTensor", stacklevel=3)
             key, maps = self._manager.insert_and_map(coordinates, tensor_stride)
             self.unique_index, self.inverse_mapping = maps
@@ -53,11 +51,18 @@ class SparseTensor(Tensor):
                 # MinkowskiEngine copies too, so that a layer in place leaves the caller's alone.
                 features = features.clone()
         assert key is not None
+        if convert_to_int_list(tensor_stride, self.D) not in (
+            [1] * self.D,
+            key.get_tensor_stride(),
+        ):
+            raise ValueError(
+                f"SparseTensor: tensor_stride is {tensor_stride}, but it has the {key}"
+            )
         self.coordinate_key = key
         if requires_grad is not None:
             features.requires_grad_(requires_grad)
         self._rows = Features(features)
-        hooks.tell("note_input", features, self._sites)
+        hooks.tell("note_input", features, self._sites, *sources)
 
     @staticmethod
     def _on(
@@ -89,9 +94,19 @@ class SparseTensor(Tensor):
     def _rows_by_batch(self) -> list[torch.Tensor]:
         return self._manager.origin_map(self.coordinate_key)[1]
 
+    def _named_by(self, key: CoordinateMapKey | None) -> torch.Tensor:
+        """For the library's functions, which give the features and set the caller's key."""
+        if key is not None and not key.is_key_set():
+            key.set_key(self.coordinate_key.get_key())
+        elif key is not None and not torch.equal(
+            self._manager.sites(key).coords, self._sites.coords
+        ):
+            raise ValueError(f"MinkowskiEngine: the output's sites are not those of the {key}")
+        return self.F
+
     def _spread_onto(self, key: CoordinateMapKey, features: torch.Tensor) -> torch.Tensor:
         """With zeros on the sites that this tensor lacks."""
-        return skt.sparse_sum_pool(features, self._sites.same_sites(self._manager.sites(key)))
+        return self._sites.spread(features, self._manager.sites(key))
 
     def _combine(self, other: Any, function: Callable[..., Any]) -> "SparseTensor":
         shares = isinstance(other, SparseTensor) and other._manager is self._manager
@@ -101,20 +116,24 @@ class SparseTensor(Tensor):
         left, right = self._spread_onto(key, self.F), other._spread_onto(key, other.F)
         if function not in (operator.add, operator.sub):
             # A site that the other lacks keeps its value.
-            right = right + (1 - other._spread_onto(key, torch.ones_like(other.F[:, :1])))
+            is_there = other._spread_onto(key, torch.ones_like(other.F[:, :1]))
+            right = right + (1 - is_there if is_there.is_floating_point() else is_there == 0)
         return self._on(self._manager, key, function(left, right))
 
     def _cells(self, low: torch.Tensor | None, contracts: bool) -> torch.Tensor:
-        steps = self.C.new_tensor([1, *self.tensor_stride])
+        if contracts:
+            self._sites.check_stride("SparseTensor: to contract the stride", self.tensor_stride)
+        sites = self.C.long()
+        steps = sites.new_tensor([1, *(max(step, 1) for step in self.tensor_stride)])
         if low is None:
-            return self.C // steps if contracts else self.C
-        shift = torch.nn.functional.pad(low.flatten().to(self.C), (1, 0))
+            return sites // steps if contracts else sites
+        shift = torch.nn.functional.pad(low.flatten().to(sites), (1, 0))
         if (shift % steps).any():
             raise ValueError(
                 f"SparseTensor: the lowest coordinate {low.flatten().tolist()} must be a multiple "
                 f"of the tensor stride {self.tensor_stride}"
             )
-        return (self.C - shift) // steps if contracts else self.C - shift
+        return (sites - shift) // steps if contracts else sites - shift
 
     @untraced
     def dense(
@@ -145,12 +164,12 @@ class SparseTensor(Tensor):
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """A sparse COO tensor [batch, *sizes, channels], the lowest coordinate, and the stride."""
         steps = torch.tensor(self.tensor_stride, dtype=torch.int32)
-        unit = steps if contract_coords else 1
+        unit = steps.clamp(min=1) if contract_coords else 1
         low = self.C[:, 1:].amin(0).cpu() if min_coords is None else min_coords.flatten().cpu()
-        cells = self._cells(low, contract_coords).long()
+        cells = self._cells(low, contract_coords)
         sizes = (cells.amax(0) + 1).tolist()
         if max_coords is not None:
-            sizes[1:] = ((max_coords.flatten().cpu() - low) // unit + 1).tolist()
+            sizes[1:] = ((max_coords.flatten().cpu().long() - low) // unit + 1).tolist()
         coo = torch.sparse_coo_tensor(
             cells.T, self.F, [*sizes, self.shape[1]], check_invariants=True
         )
@@ -163,13 +182,17 @@ class SparseTensor(Tensor):
         return weighted_rows(self.F, *corners, len(query_coordinates))
 
     def interpolate(self, X: "MinkowskiTensorField.TensorField") -> Tensor:
-        return X._like(self.features_at_coordinates(X.C))
+        return X._like(self.features_at_coordinates(X._points))
 
     @untraced
     def slice(self, X: Tensor) -> Tensor:
         """A field that gives each point of `X` the features of its site."""
         if isinstance(X, MinkowskiTensorField.TensorField):
-            return X._like(take_rows(self.F, X.inverse_mapping(self.coordinate_key)))
+            features = self.F
+            with hooks.recording(None):
+                sliced = take_rows(features, X.inverse_mapping(self.coordinate_key))
+            hooks.tell("note_slice", self, X, sliced)
+            return X._like(sliced)
         self._check_same_key("slice", X)
         assert isinstance(X, SparseTensor)
         features, points = take_rows(self.F, X.inverse_mapping), self.C[X.inverse_mapping]
@@ -178,3 +201,26 @@ class SparseTensor(Tensor):
     def cat_slice(self, X: Tensor) -> Tensor:
         sliced = self.slice(X)
         return sliced._like(torch.cat([sliced.F, X.F], 1))
+
+
+def _get_coordinate_map_key(
+    input: SparseTensor,
+    coordinates: Any = None,
+    tensor_stride: Any = 1,
+    expand_coordinates: bool = False,
+) -> CoordinateMapKey:
+    """The key of the output sites that a layer is given. Without any, it is not set yet."""
+    if coordinates is None or expand_coordinates:
+        return CoordinateMapKey(input.D + 1)
+    if isinstance(coordinates, torch.Tensor):
+        given = coordinates.to(input.device)
+        return input._manager.insert_and_map(given, tensor_stride or 1, "given")[0]
+    if isinstance(coordinates, SparseTensor) and coordinates._manager is not input._manager:
+        raise ValueError("MinkowskiEngine: coordinates has another manager than the input")
+    key = getattr(coordinates, "coordinate_map_key", coordinates)
+    if not isinstance(key, CoordinateMapKey):
+        raise TypeError(
+            "MinkowskiEngine: coordinates must be a tensor, a SparseTensor or a key, got "
+            f"{type(coordinates).__name__}"
+        )
+    return key

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 import torch
 
 from skerry.minkowski.MinkowskiCoordinateManager import CoordinateManager, CoordinateMapKey
-from skerry.torch._bridge import untraced
-from skerry.torch._features import Features
-from skerry.torch._pool import pool_rows, take_rows
+from skerry.torch._drop_in import Features, pool_rows, take_rows, untraced
 
 Self = TypeVar("Self", bound="Tensor")
+
+
+COORDINATE_MANAGER_DIFFERENT_ERROR = "the tensors must share a coordinate manager"
+COORDINATE_KEY_DIFFERENT_ERROR = "the tensors must have the same coordinate_map_key"
 
 
 class SparseTensorOperationMode(enum.Enum):
@@ -55,18 +57,20 @@ def clear_global_coordinate_manager() -> None:
     set_global_coordinate_manager(None)
 
 
+POOLINGS = {"UNWEIGHTED_AVERAGE": "mean", "UNWEIGHTED_SUM": "sum", "MAX_POOL": "max"}
+
+
 def merge_rows(
     features: torch.Tensor,
-    rows: torch.Tensor | None,
+    rows: torch.Tensor,
     inverse: torch.Tensor,
     count: int,
     mode: SparseTensorQuantizationMode,
 ) -> torch.Tensor:
     """One row for each of `count` sites. `rows` are their first; `inverse` has each row's site."""
-    poolings = {"UNWEIGHTED_AVERAGE": "mean", "UNWEIGHTED_SUM": "sum", "MAX_POOL": "max"}
-    if mode.name in poolings:
-        return pool_rows(features, inverse, count, poolings[mode.name])
-    if mode.name != "RANDOM_SUBSAMPLE" or rows is None:
+    if mode.name in POOLINGS:
+        return pool_rows(features, inverse, count, POOLINGS[mode.name])
+    if mode.name != "RANDOM_SUBSAMPLE":
         raise ValueError(f"MinkowskiEngine: these repeated coordinates cannot be merged by {mode}")
     return take_rows(features, rows)
 
@@ -121,10 +125,10 @@ class Tensor:
 
     def _check_same_key(self, op: str, other: Any) -> None:
         if not isinstance(other, Tensor) or other._manager is not self._manager:
-            raise ValueError(f"{op}: the tensors must share a coordinate manager")
+            raise ValueError(f"{op}: {COORDINATE_MANAGER_DIFFERENT_ERROR}")
         if type(other) is not type(self) or other.coordinate_key != self.coordinate_key:
             raise ValueError(
-                f"{op}: the tensors must have the same coordinate_map_key, got "
+                f"{op}: {COORDINATE_KEY_DIFFERENT_ERROR}, got "
                 f"{self.coordinate_key} and {other.coordinate_key}"
             )
 

@@ -4,18 +4,28 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from skerry.minkowski.MinkowskiCommon import convert_to_int_list
 from skerry.minkowski.MinkowskiCoordinateManager import (
     CoordinateManager,
     CoordinateMapKey,
     cells_of,
 )
-from skerry.minkowski.MinkowskiTensor import SparseTensorQuantizationMode, Tensor, merge_rows
-from skerry.torch._bridge import untraced
-from skerry.torch._export import hooks
-from skerry.torch._features import Features
-from skerry.torch._pool import weighted_rows
-from skerry.torch._sites import SiteSet, find_sites, offsets_of
+from skerry.minkowski.MinkowskiTensor import (
+    POOLINGS,
+    SparseTensorQuantizationMode,
+    Tensor,
+    merge_rows,
+)
+from skerry.torch._drop_in import (
+    Features,
+    SiteSet,
+    find_sites,
+    hooks,
+    offsets_of,
+    pool_rows,
+    unique_sites,
+    untraced,
+    weighted_rows,
+)
 
 if TYPE_CHECKING:
     from skerry.minkowski.MinkowskiSparseTensor import SparseTensor
@@ -47,6 +57,8 @@ class TensorField(Tensor):
         if requires_grad is not None:
             features.requires_grad_(requires_grad)
         self._rows = Features(features)
+        if self._C is not None:
+            hooks.tell("note_field", features, self._C, self._points)
 
     @property
     def coordinate_field_map_key(self) -> CoordinateMapKey:
@@ -69,6 +81,7 @@ class TensorField(Tensor):
     def _find_in(self, key: CoordinateMapKey) -> torch.Tensor:
         """The row of each point's site, or -1."""
         sites, steps = self._manager.sites(key), key.get_tensor_stride()
+        sites.check_stride("TensorField", steps)
         with hooks.recording(None):
             cells = cells_of(self._points, [max(step, 1) for step in steps])
             columns = None if any(steps) else 1  # A global pool's sites are the batches.
@@ -94,25 +107,32 @@ class TensorField(Tensor):
         coordinate_map_key: CoordinateMapKey | None = None,
         quantization_mode: Mode | None = None,
     ) -> "SparseTensor":
-        key, rows = coordinate_map_key, None
+        key, mode = coordinate_map_key, quantization_mode or self.quantization_mode
         if key is None:
-            steps = convert_to_int_list(tensor_stride, self.D)
-            key, (rows, inverse) = self._manager.insert_and_map(
-                cells_of(self._points, steps), steps
-            )
-        else:
-            inverse = self._find_in(key)
-        mode = quantization_mode or self.quantization_mode
-        return self._sparse_on(
-            key, merge_rows(self.F, rows, inverse, self._manager.size(key), mode)
-        )
+            features, manager = self.F, self._manager
+            with hooks.recording(None):
+                key, maps = manager.field_to_sparse_insert_and_map(
+                    self.coordinate_key, tensor_stride
+                )
+                merged = merge_rows(features, *maps, len(maps[0]), mode)
+            sites, stride = manager.sites(key), key.get_tensor_stride()
+            hooks.tell("note_merge", self, merged, sites, stride, POOLINGS.get(mode.name))
+            return self._sparse_on(key, merged)
+        inverse, count = self._find_in(key), len(self._manager.sites(key))
+        rows = unique_sites(inverse[:, None])[0]
+        merged = merge_rows(self.F, rows, inverse, count, mode)
+        if mode == Mode.RANDOM_SUBSAMPLE:  # Some sites may have no point, and some points no site.
+            merged = pool_rows(merged, inverse[rows], count).to(merged.dtype)
+        return self._sparse_on(key, merged)
 
     @untraced
     def splat(self) -> "SparseTensor":
         """Shares each point's features among the corners of its cell."""
         steps = [1] * self.D
         corners = offsets_of([range(2)] * self.D, False)
-        sites = SiteSet(cells_of(self._points, steps)).derive(offsets=corners)
-        rows, points, weights = sites.corners(self._points, steps)
-        features = weighted_rows(self.F, points, rows, weights, len(sites))
+        with hooks.recording(None):
+            sites = SiteSet(cells_of(self._points, steps)).derive(offsets=corners)
+            rows, points, weights = sites.corners(self._points, steps)
+            features = weighted_rows(self.F, points, rows, weights, len(sites))
+        hooks.tell("note_unrecordable", "TensorField.splat", features)
         return self._sparse_on(self._manager.add(sites, steps), features)

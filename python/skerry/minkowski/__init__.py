@@ -5,18 +5,23 @@ Write `import skerry.minkowski as ME`, or call `install()` and keep the imports 
 since models import from them.
 """
 
-from skerry import devices as _devices
 from skerry.minkowski import MinkowskiFunctional, MinkowskiOps, modules, utils
+from skerry.minkowski._backend._C import (
+    cuda_version,
+    cudart_version,
+    get_gpu_memory_info,
+    is_cuda_available,
+)
 from skerry.minkowski._install import install
-from skerry.minkowski._site_layers import (
+from skerry.minkowski.diagnostics import print_diagnostics
+from skerry.minkowski.MinkowskiBroadcast import (
     MinkowskiBroadcast,
     MinkowskiBroadcastAddition,
     MinkowskiBroadcastConcatenation,
+    MinkowskiBroadcastFunction,
     MinkowskiBroadcastMultiplication,
-    MinkowskiInterpolation,
-    MinkowskiPruning,
-    MinkowskiUnion,
 )
+from skerry.minkowski.MinkowskiChannelwiseConvolution import MinkowskiChannelwiseConvolution
 from skerry.minkowski.MinkowskiCommon import (
     BroadcastMode,
     ConvolutionMode,
@@ -29,9 +34,10 @@ from skerry.minkowski.MinkowskiCommon import (
     convert_to_int_tensor,
 )
 from skerry.minkowski.MinkowskiConvolution import (
-    MinkowskiChannelwiseConvolution,
     MinkowskiConvolution,
+    MinkowskiConvolutionFunction,
     MinkowskiConvolutionTranspose,
+    MinkowskiConvolutionTransposeFunction,
     MinkowskiGenerativeConvolutionTranspose,
 )
 from skerry.minkowski.MinkowskiCoordinateManager import (
@@ -40,8 +46,14 @@ from skerry.minkowski.MinkowskiCoordinateManager import (
     set_gpu_allocator,
     set_memory_manager_backend,
 )
-from skerry.minkowski.MinkowskiKernelGenerator import KernelGenerator
+from skerry.minkowski.MinkowskiInterpolation import (
+    MinkowskiInterpolation,
+    MinkowskiInterpolationFunction,
+)
+from skerry.minkowski.MinkowskiKernelGenerator import KernelGenerator, get_kernel_volume
+from skerry.minkowski.MinkowskiNetwork import MinkowskiNetwork
 from skerry.minkowski.MinkowskiNonlinearity import (
+    MinkowskiAdaptiveLogSoftmaxWithLoss,
     MinkowskiAlphaDropout,
     MinkowskiCELU,
     MinkowskiDropout,
@@ -74,12 +86,12 @@ from skerry.minkowski.MinkowskiNonlinearity import (
 from skerry.minkowski.MinkowskiNormalization import (
     MinkowskiBatchNorm,
     MinkowskiInstanceNorm,
+    MinkowskiInstanceNormFunction,
     MinkowskiStableInstanceNorm,
     MinkowskiSyncBatchNorm,
 )
 from skerry.minkowski.MinkowskiOps import (
     MinkowskiLinear,
-    MinkowskiNetwork,
     MinkowskiStackCat,
     MinkowskiStackMean,
     MinkowskiStackSum,
@@ -98,14 +110,19 @@ from skerry.minkowski.MinkowskiOps import _sum as sum
 from skerry.minkowski.MinkowskiPooling import (
     MinkowskiAvgPooling,
     MinkowskiAvgUnpooling,
+    MinkowskiDirectMaxPoolingFunction,
     MinkowskiGlobalAvgPooling,
     MinkowskiGlobalMaxPooling,
     MinkowskiGlobalPooling,
+    MinkowskiGlobalPoolingFunction,
     MinkowskiGlobalSumPooling,
+    MinkowskiLocalPoolingFunction,
+    MinkowskiLocalPoolingTransposeFunction,
     MinkowskiMaxPooling,
     MinkowskiPoolingTranspose,
     MinkowskiSumPooling,
 )
+from skerry.minkowski.MinkowskiPruning import MinkowskiPruning, MinkowskiPruningFunction
 from skerry.minkowski.MinkowskiSparseTensor import SparseTensor
 from skerry.minkowski.MinkowskiTensor import (
     SparseTensorOperationMode,
@@ -117,13 +134,15 @@ from skerry.minkowski.MinkowskiTensor import (
     sparse_tensor_operation_mode,
 )
 from skerry.minkowski.MinkowskiTensorField import TensorField
+from skerry.minkowski.MinkowskiUnion import MinkowskiUnion, MinkowskiUnionFunction
+from skerry.minkowski.sparse_matrix_functions import (
+    MinkowskiSPMMAverageFunction,
+    MinkowskiSPMMFunction,
+    spmm,
+)
 
 # Of the MinkowskiEngine that this stands in for.
 __version__ = "0.5.4"
-
-
-def is_cuda_available() -> bool:
-    return any(device.platform.name == "cuda" for device in _devices())
 
 
 __all__ = [
@@ -134,6 +153,7 @@ __all__ = [
     "CoordinateMapType",
     "GPUMemoryAllocatorType",
     "KernelGenerator",
+    "MinkowskiAdaptiveLogSoftmaxWithLoss",
     "MinkowskiAlgorithm",
     "MinkowskiAlphaDropout",
     "MinkowskiAvgPooling",
@@ -142,11 +162,15 @@ __all__ = [
     "MinkowskiBroadcast",
     "MinkowskiBroadcastAddition",
     "MinkowskiBroadcastConcatenation",
+    "MinkowskiBroadcastFunction",
     "MinkowskiBroadcastMultiplication",
     "MinkowskiCELU",
     "MinkowskiChannelwiseConvolution",
     "MinkowskiConvolution",
+    "MinkowskiConvolutionFunction",
     "MinkowskiConvolutionTranspose",
+    "MinkowskiConvolutionTransposeFunction",
+    "MinkowskiDirectMaxPoolingFunction",
     "MinkowskiDropout",
     "MinkowskiELU",
     "MinkowskiFunctional",
@@ -155,15 +179,20 @@ __all__ = [
     "MinkowskiGlobalAvgPooling",
     "MinkowskiGlobalMaxPooling",
     "MinkowskiGlobalPooling",
+    "MinkowskiGlobalPoolingFunction",
     "MinkowskiGlobalSumPooling",
     "MinkowskiHardshrink",
     "MinkowskiHardsigmoid",
     "MinkowskiHardswish",
     "MinkowskiHardtanh",
     "MinkowskiInstanceNorm",
+    "MinkowskiInstanceNormFunction",
     "MinkowskiInterpolation",
+    "MinkowskiInterpolationFunction",
     "MinkowskiLeakyReLU",
     "MinkowskiLinear",
+    "MinkowskiLocalPoolingFunction",
+    "MinkowskiLocalPoolingTransposeFunction",
     "MinkowskiLogSigmoid",
     "MinkowskiLogSoftmax",
     "MinkowskiMaxPooling",
@@ -173,10 +202,13 @@ __all__ = [
     "MinkowskiPReLU",
     "MinkowskiPoolingTranspose",
     "MinkowskiPruning",
+    "MinkowskiPruningFunction",
     "MinkowskiRReLU",
     "MinkowskiReLU",
     "MinkowskiReLU6",
     "MinkowskiSELU",
+    "MinkowskiSPMMAverageFunction",
+    "MinkowskiSPMMFunction",
     "MinkowskiSiLU",
     "MinkowskiSigmoid",
     "MinkowskiSinusoidal",
@@ -199,6 +231,7 @@ __all__ = [
     "MinkowskiToFeature",
     "MinkowskiToSparseTensor",
     "MinkowskiUnion",
+    "MinkowskiUnionFunction",
     "PoolingMode",
     "RegionType",
     "SparseTensor",
@@ -208,17 +241,23 @@ __all__ = [
     "cat",
     "clear_global_coordinate_manager",
     "convert_to_int_tensor",
+    "cuda_version",
+    "cudart_version",
     "dense_coordinates",
+    "get_gpu_memory_info",
+    "get_kernel_volume",
     "global_coordinate_manager",
     "install",
     "is_cuda_available",
     "mean",
     "modules",
+    "print_diagnostics",
     "set_global_coordinate_manager",
     "set_gpu_allocator",
     "set_memory_manager_backend",
     "set_sparse_tensor_operation_mode",
     "sparse_tensor_operation_mode",
+    "spmm",
     "sum",
     "to_sparse",
     "to_sparse_all",

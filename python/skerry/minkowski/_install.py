@@ -1,10 +1,23 @@
-"""Makes the name `MinkowskiEngine` import this package."""
+"""Makes the names of MinkowskiEngine's modules import this package's."""
 
+import sys
 from pathlib import Path
 
 from skerry._aliases import Aliases
 
-ALIASES = Aliases({"MinkowskiEngine": "skerry.minkowski"}, Path(__file__).with_name("_path"))
+_FOLDER = Path(__file__).parent
+_MODULES = sorted(path.stem for path in _FOLDER.glob("Minkowski*.py"))
+
+ALIASES = Aliases(
+    {"MinkowskiEngine": "skerry.minkowski", "MinkowskiEngineBackend": "skerry.minkowski._backend"},
+    _FOLDER / "_path",
+)
+
+# MinkowskiEngine appends its folder to the search path, so models import these by their bare names.
+_BARE_NAMES = Aliases(
+    {name: f"skerry.minkowski.{name}" for name in (*_MODULES, "sparse_matrix_functions")},
+    _FOLDER / "_path",
+)
 
 
 def install() -> None:
@@ -13,3 +26,8 @@ def install() -> None:
     Call this before anything imports it.
     """
     ALIASES.install()
+    if _BARE_NAMES not in sys.meta_path:
+        sys.meta_path.append(_BARE_NAMES)
+    # A module's first import would take the place of the class or function of its name.
+    for name in (*_MODULES, "utils.summary"):
+        ALIASES.alias(f"MinkowskiEngine.{name}")

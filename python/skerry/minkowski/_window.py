@@ -1,14 +1,12 @@
 """What convolutions and pools share: a kernel, and the sites and the rulebook that it gives."""
 
+import copy
 from typing import Any
 
-import torch
-
-import skerry as sk
+from skerry.minkowski._pairing import Pairing, pair_keys, stride_after
 from skerry.minkowski.MinkowskiCommon import MinkowskiModuleBase
-from skerry.minkowski.MinkowskiCoordinateManager import CoordinateMapKey
 from skerry.minkowski.MinkowskiKernelGenerator import KernelGenerator
-from skerry.minkowski.MinkowskiSparseTensor import SparseTensor
+from skerry.minkowski.MinkowskiSparseTensor import SparseTensor, _get_coordinate_map_key
 
 
 def check_sparse(layer: object, *inputs: object) -> None:
@@ -25,7 +23,15 @@ class Window(MinkowskiModuleBase):
     def _set_kernel(
         self, given: KernelGenerator | None, sizes: tuple[Any, ...], expands: bool, dimension: Any
     ) -> None:
-        self.kernel_generator = given or KernelGenerator(*sizes, **{"dimension": dimension})
+        if given is not None and dimension not in (None, -1, given.dimension):
+            raise ValueError(
+                f"{type(self).__name__}: dimension is {dimension}, but kernel_generator has "
+                f"{given.dimension}"
+            )
+        # A copy, since layers that do and do not expand may be given the same one.
+        self.kernel_generator = copy.copy(given) or KernelGenerator(
+            *sizes, **{"dimension": dimension}
+        )
         self.kernel_generator.expand_coordinates = expands
         self.dimension = self.kernel_generator.dimension
 
@@ -37,21 +43,13 @@ class Window(MinkowskiModuleBase):
                 f"{channels or 'any'} channels, got {input.D} and {input.shape[1]}"
             )
 
-    def _pair(
-        self, input: SparseTensor, coordinates: Any, is_pool: bool = False
-    ) -> tuple[CoordinateMapKey, sk.Rulebook]:
-        manager, own, kernel = input._manager, input.coordinate_key, self.kernel_generator
-        if coordinates is None:
-            key = manager.output_key(own, kernel, self.is_transpose)
-        elif isinstance(coordinates, torch.Tensor):
-            key = manager.insert_and_map(coordinates.to(input.device))[0]
-        elif isinstance(coordinates, SparseTensor):
-            if coordinates._manager is not manager:
-                raise ValueError(f"{type(self).__name__}: coordinates has another manager")
-            key = coordinates.coordinate_key
-        else:
-            key = coordinates
-        return key, manager.rulebook(own, key, kernel, self.is_transpose, is_pool)
+    def _pair(self, input: SparseTensor, coordinates: Any, is_pool: bool = False) -> Pairing:
+        own, kernel = input.coordinate_key, self.kernel_generator
+        key = None
+        if coordinates is not None:
+            stride = stride_after(own, kernel, self.is_transpose)
+            key = _get_coordinate_map_key(input, coordinates, stride)
+        return pair_keys(input._manager, own, key, kernel, self.is_transpose, is_pool)
 
     def extra_repr(self) -> str:
         kernel = self.kernel_generator

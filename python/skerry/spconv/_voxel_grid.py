@@ -58,6 +58,10 @@ class VoxelGrid:
         low, high = self._bounds.astype(places.dtype).reshape(2, -1)
         size = self._size.astype(places.dtype)
         shape = np.floor((high - low) / size + 0.5).astype(np.int64)
+        if shape.max() >= 2**31:
+            raise ValueError(
+                f"{type(self).__name__}: the grid must fit int32, got {shape.tolist()}"
+            )
         cells = np.floor((places - low) / size)
         inside = np.flatnonzero(((cells >= 0) & (cells < shape)).all(1))
         sites = np.pad(cells[inside, ::-1].astype(np.int32), ((0, 0), (1, 0)))

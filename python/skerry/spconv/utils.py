@@ -20,7 +20,7 @@ class Point2VoxelCPU3d(VoxelGrid):
         Voxels and their points are in order of arrival. The results are always new arrays.
         """
         cloud = points if isinstance(points, np.ndarray) else points.numpy_view()
-        voxels = self._voxelize(cloud)
+        voxels = self._voxelize(cloud if cloud.dtype == np.float32 else cloud.astype(np.float64))
         owners, counts = np.asarray(voxels.point_to_voxel), np.asarray(voxels.counts)
         kept = np.flatnonzero(owners >= 0)
         by_voxel = kept[owners[kept].argsort(kind="stable")]

@@ -4,6 +4,7 @@ They are registered with `torch.library` as `torch.ops.skerry`. On CUDA they run
 current stream and take their memory from its allocator.
 """
 
+from skerry._stored import add_moved_names as _add_moved_names
 from skerry.torch._attention import sparse_attention
 from skerry.torch._batch_norm import batch_norm
 from skerry.torch._clip import clip_grad_norm_
@@ -59,3 +60,5 @@ __all__ = [
     "to_selected_rows",
     "to_sparse_coo",
 ]
+
+_add_moved_names()

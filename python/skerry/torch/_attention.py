@@ -6,20 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 import skerry as sk
 from skerry.torch import _composed
-from skerry.torch._bridge import (
-    autocast,
-    check_tensors,
-    is_transformed,
-    placed_like,
-    plain,
-    to_torch,
-)
+from skerry.torch._bridge import autocast, check_tensors, is_recorded, placed_like, plain, to_torch
 from skerry.torch._handle import plan_of, size_of
-from skerry.torch._pattern_ops import pattern_handle
+from skerry.torch._internals import temporarily_clear_interpreter_stack
+from skerry.torch._pattern_ops import count_entries, pattern_handle
 
 # The optional tensors, in the order in which the registered ops take them.
 _EXTRAS = ("bias", "edge_keys", "edge_values", "key_mask", "attn_mask")
@@ -48,8 +41,8 @@ def sparse_attention(
     float32 bias as it is.
     """
     tensors = q, k, v, bias, edge_keys, edge_values, key_mask, attn_mask
-    if is_transformed(*tensors):
-        kept = _kept(q, pattern, _seed_tensor(seed), dropout) if dropout else None
+    if _composed.is_needed(pattern, *tensors):
+        kept = _drawn(q, pattern, seed, dropout) if dropout else None
         output, weights = _composed.attention(tensors, pattern, scale, kept)
         return (output, weights) if return_weights else output
     extras = zip(_EXTRAS, tensors[3:], strict=True)
@@ -88,6 +81,14 @@ def _seed_tensor(seed: int | None) -> Tensor:
     if seed is None:
         return torch.randint(2**62, (), device="cpu")
     return torch.tensor((operator.index(seed) + 2**63) % 2**64 - 2**63, device="cpu")
+
+
+def _drawn(q: Tensor, pattern: _composed.Pattern, seed: int | None, dropout: float) -> Tensor:
+    """Dropout's factor for each weight: the kernel's, unless the kernel cannot be called."""
+    if isinstance(pattern, sk.Pattern) and (seed is not None or not is_recorded()):
+        return _kept(q, pattern, _seed_tensor(seed), dropout)
+    ones = q.new_ones(*q.shape[:2], count_entries("sparse_attention", pattern))
+    return torch.nn.functional.dropout(ones, dropout)
 
 
 def _kept(q: Tensor, pattern: sk.Pattern, seed: Tensor, dropout: float) -> Tensor:
@@ -229,7 +230,7 @@ def _gradients(
         grad_output = output.new_zeros(()).expand_as(output)
     if weights is None:
         grad_weights = None
-    if torch.is_grad_enabled():
+    if _composed.is_needed_in_backward(grad_output, grad_weights):
         pattern = plan_of(ctx.handle, sk.Pattern)
         kept = _kept(output, pattern, ctx.seed, ctx.dropout) if ctx.dropout else None
         pulls = [grad_output] if grad_weights is None else [grad_output, grad_weights]

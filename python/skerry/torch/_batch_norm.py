@@ -60,9 +60,11 @@ def begin_norm(features: Tensor, module: nn.BatchNorm1d, moments: Tensor | None)
 
 
 def _track(module: Any, moments: Tensor, rows: int) -> None:
-    module.num_batches_tracked.add_(1)
-    share = 1 / float(module.num_batches_tracked) if module.momentum is None else module.momentum
-    if rows > 0:
+    share = module.momentum or 0
+    if module.num_batches_tracked is not None:
+        module.num_batches_tracked.add_(1)
+        share = 1 / float(module.num_batches_tracked) if module.momentum is None else share
+    if rows > 0 and module.running_mean is not None:
         module.running_mean.mul_(1 - share).add_(moments[0], alpha=share)
         module.running_var.mul_(1 - share).add_(moments[1], alpha=share * rows / (rows - 1))
 

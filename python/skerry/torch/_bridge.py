@@ -7,9 +7,11 @@ from typing import Any, TypeVar, cast, overload
 
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 import skerry as sk
 from skerry._core import ForeignContext
+from skerry.torch._internals import is_in_forward_mode, is_in_torch_func, is_jit_tracing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -95,14 +97,33 @@ def allows_tf32(tensor: torch.Tensor) -> bool:
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+    return is_in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def is_transformed(*values: object) -> bool:
     """Whether forward mode or `torch.func` is at work, which only PyTorch's own ops serve."""
-    if torch._C._are_functorch_transforms_active():
+    if is_in_torch_func():
         return True
     return any(isinstance(value, torch.Tensor) and has_tangent(value) for value in values)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """If Dynamo read it, PyTorch 2.9 would say yes under `torch.compile` too."""
+    return torch.compiler.is_exporting()
+
+
+def is_recorded() -> bool:
+    """Whether a program is being recorded to run elsewhere, as by `torch.export`."""
+    if torch.compiler.is_compiling():
+        return bool(_is_exporting())
+    return is_jit_tracing() or get_proxy_mode() is not None
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether it is dense and has memory that kernels can read, unlike a meta tensor."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
+    return is_plain and tensor.layout == torch.strided and (tensor.is_cpu or tensor.is_cuda)
 
 
 def check_tensors(op: str, **arguments: object) -> None:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 import skerry as sk
-from skerry.torch._bridge import check_tensors, placed_like, to_torch
+from skerry.torch._bridge import check_tensors, is_ordinary, placed_like, to_torch
+from skerry.torch._internals import coo_values
 from skerry.torch._rows import gradient_of
 
 
@@ -17,6 +18,7 @@ def clip_grad_norm_(
     max_norm: float,
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
 ) -> Tensor:
     """`torch.nn.utils.clip_grad_norm_` for dense and sparse COO gradients, on any mix of devices.
 
@@ -24,12 +26,17 @@ def clip_grad_norm_(
     unless a gradient is float64.
     """
     by_device: dict[torch.device, list[Tensor]] = defaultdict(list)
-    for parameter in dict.fromkeys([parameters] if isinstance(parameters, Tensor) else parameters):
+    distinct = list(dict.fromkeys([parameters] if isinstance(parameters, Tensor) else parameters))
+    for parameter in distinct:
         check_tensors("clip_grad_norm_", parameters=parameter)
         if parameter.grad is not None:
             by_device[parameter.grad.device].append(parameter.grad)
     if not by_device:
         return torch.tensor(0.0)
+    found = [grad for grads in by_device.values() for grad in grads]
+    if not (any(grad.is_sparse for grad in found) or all(map(_suits_kernels, found))):
+        options = float(norm_type), error_if_nonfinite, foreach
+        return torch.nn.utils.clip_grad_norm_(distinct, max_norm, *options)
 
     order, groups, norms = float(norm_type), [], []
     for grads in by_device.values():
@@ -45,13 +52,20 @@ def clip_grad_norm_(
         with placed_like(grads[0]):
             sk.clip_grad_norm(group, max_norm, norm=norm.to(device))
         torch.autograd.graph.increment_version(grads)
-    is_wide = any(grad.dtype == torch.float64 for grads in by_device.values() for grad in grads)
+    is_wide = any(grad.dtype == torch.float64 for grad in found)
     return norm if is_wide else norm.float()
+
+
+def _suits_kernels(grad: Tensor) -> bool:
+    return is_ordinary(grad) and not grad.is_complex()
 
 
 def _unshared(grad: Tensor) -> Tensor:
     """PyTorch's layers leave values that view the upstream gradient, which other tables may too."""
+    if grad.is_sparse and grad.sparse_dim() != 1:
+        grad.data = grad.detach().clone().coalesce()
+        return coo_values(grad)
     # A single row counts as coalesced, wherever it comes from.
-    if grad.is_sparse and (not grad.is_coalesced() or grad._nnz() == 1):
+    if grad.is_sparse and (not grad.is_coalesced() or len(coo_values(grad)) == 1):
         grad.data = grad.detach().clone()
     return grad

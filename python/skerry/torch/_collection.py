@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
-from skerry.torch._bridge import check_tensors, untraced
-from skerry.torch._embedding import CODING_BYTES, EmbeddingBag, bag
+from skerry.torch._bridge import check_tensors, is_recorded, untraced
+from skerry.torch._embedding import CODING_BYTES, EmbeddingBag, bag, unnest
+from skerry.torch._modules import call_as_leaf
 
 Shape = tuple[int, int]
 
@@ -82,16 +84,24 @@ class EmbeddingBagCollection(nn.Module):
 
     def forward(
         self, ids: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
-    ) -> Tensor:
+    ) -> Any:
         """[batch, the sum of the widths].
 
         `ids` is [tables, batch, bag]. Or, as for FBGEMM, it lists all bags of the first table, then
-        of the next, and `offsets` has the start of each and the end of the last.
+        of the next, and `offsets` has the start of each and the end of the last. A jagged tensor
+        may hold both.
         """
+        shares = per_sample_weights
+        if isinstance(ids, Proxy):
+            return call_as_leaf(self, ids, ids, offsets, shares)
         check_tensors("EmbeddingBagCollection", ids=ids)
-        self._attach_optimizer()
+        if ids.is_nested:
+            ids, offsets, shares = unnest("EmbeddingBagCollection", ids, offsets, shares)
+        if is_recorded():
+            inputs = self._by_table(ids, offsets, shares)
+        else:
+            inputs = self._prepare(ids, offsets, shares)
         pooled = []
-        inputs = self._by_table(ids, offsets, per_sample_weights)
         for (name, table), given in zip(self.embedding_bags.items(), inputs, strict=True):
             try:
                 pooled.append(table(*given))
@@ -100,6 +110,10 @@ class EmbeddingBagCollection(nn.Module):
         return torch.cat(pooled, 1)
 
     @untraced
+    def _prepare(self, ids: Tensor, offsets: Tensor | None, shares: Tensor | None) -> list[Any]:
+        self._attach_optimizer()
+        return self._by_table(ids, offsets, shares)
+
     def _by_table(self, ids: Tensor, offsets: Tensor | None, shares: Tensor | None) -> list[Any]:
         count = len(self.embedding_bags)
         if shares is not None and shares.shape != ids.shape:
@@ -108,7 +122,7 @@ class EmbeddingBagCollection(nn.Module):
                 f"{list(ids.shape)}, got {list(shares.shape)}"
             )
         if offsets is None:
-            if ids.ndim != 3 or len(ids) != count:
+            if ids.ndim != 3 or ids.shape[0] != count:
                 raise ValueError(
                     f"EmbeddingBagCollection: without offsets, ids must be [{count}, batch, bag], "
                     f"got {list(ids.shape)}"
@@ -116,16 +130,17 @@ class EmbeddingBagCollection(nn.Module):
             return list(
                 zip(ids, [None] * count, [None] * count if shares is None else shares, strict=True)
             )
-        if ids.ndim != 1 or offsets.ndim != 1 or len(offsets) == 0 or (len(offsets) - 1) % count:
+        bags = offsets.numel() - 1
+        if ids.ndim != 1 or offsets.ndim != 1 or bags < 0 or bags % count:
             raise ValueError(
                 f"EmbeddingBagCollection: ids must have 1 axis, and offsets {count} x batch + 1 "
                 f"entries, got shapes {list(ids.shape)} and {list(offsets.shape)}"
             )
-        batch = (len(offsets) - 1) // count
-        starts = offsets.unfold(0, batch + 1, batch) if batch else offsets.expand(count, 1)
-        bounds = [*starts[:, 0].tolist(), int(offsets[-1])]
+        batch, steps = bags // count, functools.partial(torch.arange, device=offsets.device)
+        starts = offsets[steps(count)[:, None] * batch + steps(batch + 1)]
+        bounds = offsets[steps(count + 1) * batch].tolist()
         lengths = [end - start for start, end in itertools.pairwise(bounds)]
-        if bounds[0] != 0 or bounds[-1] != len(ids) or min(lengths) < 0:
+        if not is_recorded() and (bounds[0] != 0 or bounds[-1] != len(ids) or min(lengths) < 0):
             raise IndexError(
                 f"EmbeddingBagCollection: offsets must rise from 0 to the {len(ids)} ids, but the "
                 f"tables start and end at {bounds}"
@@ -147,7 +162,6 @@ class EmbeddingBagCollection(nn.Module):
         self.optimizer = optimizer
         self.zero_grad()
 
-    @untraced
     def _attach_optimizer(self) -> None:
         """On each call, since a copy of a parameter loses its hooks."""
         for group in self.optimizer.param_groups if self.optimizer else ():

@@ -1,31 +1,60 @@
-"""The pattern ops in PyTorch's own, for what the kernels lack: second derivatives, forward mode and
-`torch.func`. These keep entries x width in memory."""
+"""The pattern ops in PyTorch's own, for what the kernels lack: second derivatives, forward mode,
+`torch.func` and exported programs. These keep entries x width in memory."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import skerry as sk
-from skerry.torch._bridge import to_torch
+from skerry.torch._bridge import is_recorded, is_transformed, to_torch
+from skerry.torch._internals import is_batched_gradient
+
+
+class Entries(NamedTuple):
+    """Stands for a pattern whose entries are only a tensor, [2, nnz]: rows, then columns."""
+
+    edges: Tensor
+    shape: tuple[int, int]
+
+
+Pattern = sk.Pattern | Entries
+
+
+def is_needed(pattern: object, *operands: object) -> bool:
+    if isinstance(pattern, Entries) or is_transformed(*operands):
+        return True
+    return not torch.compiler.is_dynamo_compiling() and is_recorded()
+
+
+def is_needed_in_backward(*grads: Tensor | None) -> bool:
+    """For a graph of the gradient, or for many gradients at once, as a Jacobian asks."""
+    if torch.is_grad_enabled() or is_transformed(*grads):
+        return True
+    return any(grad is not None and is_batched_gradient(grad) for grad in grads)
 
 
 def gradients(
     compose: Callable[..., Any], inputs: Sequence[Any], needs: Sequence[bool], grad_outputs: Any
 ) -> list[Tensor]:
-    """Those of the `inputs` that `needs` asks for, with a graph of their own."""
-    # Views, so that a tensor which is given twice gets each gradient apart.
-    views = [x.view_as(x) if need else x for x, need in zip(inputs, needs, strict=True)]
+    """Those of the `inputs` that `needs` asks for, with a graph of their own if one is wanted."""
+    has_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views, so that a tensor which is given twice gets each gradient apart.
+        views = [x.view_as(x) if need else x for x, need in zip(inputs, needs, strict=True)]
+        outputs = compose(*views)
     wanted = [x for x, need in zip(views, needs, strict=True) if need]
     found = torch.autograd.grad(
-        compose(*views), wanted, grad_outputs, create_graph=True, materialize_grads=True
+        outputs, wanted, grad_outputs, create_graph=has_graph, materialize_grads=True
     )
     return list(found)
 
 
-def _edges(pattern: sk.Pattern, leading: Sequence[int], device: torch.device) -> list[Tensor]:
+def _edges(pattern: Pattern, leading: Sequence[int], device: torch.device) -> list[Tensor]:
+    if isinstance(pattern, Entries):
+        return [side.expand(*leading, -1) for side in pattern.edges.unbind()]
     is_flat = len(pattern.batch_shape) == 1 and pattern.batch_shape[0] == math.prod(leading)
     sides = (to_torch(side).to(device) for side in pattern.edges())
     shape = (*leading, pattern.nnz)
@@ -47,7 +76,7 @@ def _pool(terms: Tensor, rows: Tensor, count: int, reduce: str = "sum") -> Tenso
     return peaks.where(lengths > 0, 0)
 
 
-def sddmm(a: Tensor, b: Tensor, pattern: sk.Pattern) -> Tensor:
+def sddmm(a: Tensor, b: Tensor, pattern: Pattern) -> Tensor:
     rows, columns = _edges(pattern, a.shape[:-2], a.device)
     return (_take(a, rows) * _take(b, columns)).sum(-1)
 
@@ -56,7 +85,7 @@ def additive_scores(
     a: Tensor,
     b: Tensor,
     weight: Tensor,
-    pattern: sk.Pattern,
+    pattern: Pattern,
     slope: float,
     extra: Tensor | None = None,
 ) -> Tensor:
@@ -66,12 +95,12 @@ def additive_scores(
     return (bent * weight[..., None, :]).sum(-1)
 
 
-def spmm(values: Tensor, b: Tensor, pattern: sk.Pattern, reduce: str = "sum") -> Tensor:
+def spmm(values: Tensor, b: Tensor, pattern: Pattern, reduce: str = "sum") -> Tensor:
     rows, columns = _edges(pattern, b.shape[:-2], b.device)
     return _pool(values[..., None] * _take(b, columns), rows, pattern.shape[0], reduce)
 
 
-def softmax(values: Tensor, pattern: sk.Pattern) -> Tensor:
+def softmax(values: Tensor, pattern: Pattern) -> Tensor:
     rows, _ = _edges(pattern, values.shape[:-1], values.device)
     scores, count = values[..., None], pattern.shape[0]
     greatest = _pool(scores.detach(), rows, count, "max").nan_to_num(neginf=0)
@@ -80,7 +109,7 @@ def softmax(values: Tensor, pattern: sk.Pattern) -> Tensor:
     return (powers / _take(totals.where(totals != 0, 1), rows))[..., 0]
 
 
-def softmax_gradient(grad_output: Tensor, output: Tensor, pattern: sk.Pattern) -> Tensor:
+def softmax_gradient(grad_output: Tensor, output: Tensor, pattern: Pattern) -> Tensor:
     rows, _ = _edges(pattern, output.shape[:-1], output.device)
     terms = output * grad_output.where(output != 0, 0)
     return terms - output * _take(_pool(terms[..., None], rows, pattern.shape[0]), rows)[..., 0]
@@ -88,7 +117,7 @@ def softmax_gradient(grad_output: Tensor, output: Tensor, pattern: sk.Pattern) -
 
 def attention(
     tensors: Sequence[Any],
-    pattern: sk.Pattern,
+    pattern: Pattern,
     scale: float | None,
     kept: Tensor | None,
 ) -> tuple[Tensor, Tensor]:

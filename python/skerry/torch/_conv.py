@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 import skerry as sk
 from skerry._core import fingerprint
@@ -20,6 +19,7 @@ from skerry.torch._bridge import (
 )
 from skerry.torch._export import hooks
 from skerry.torch._handle import handle_of, plan_of, register_plan, size_of
+from skerry.torch._internals import is_in_forward_mode
 
 register_plan(sk.Rulebook, lambda book: book.num_outputs)
 
@@ -70,7 +70,7 @@ def is_inference(features: Tensor) -> bool:
     """Whether a convolution may take the path that has no gradient."""
     if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
         return False
-    if forward_ad._current_level >= 0:  # The other path refuses every operand's tangent.
+    if is_in_forward_mode():  # The other path refuses every operand's tangent.
         return False
     return features.is_cpu and hooks.recorder() is None
 

@@ -25,15 +25,24 @@ def sparse_to_dense(
     if isinstance(coords, sk.Tensor):
         coords = to_torch(coords)
     check_tensors("sparse_to_dense", features=features, coords=coords)
-    result: Tensor = _to_dense(features, coords, list(shape), batch_size, channels_first)
-    return result
+    if features.is_floating_point() or features.ndim != 2:
+        result: Tensor = _to_dense(features, coords, list(shape), batch_size, channels_first)
+        return result
+    # The kernel is for real numbers, so it places the rows' numbers, from 1.
+    numbers = torch.arange(1, len(features) + 1, dtype=torch.float64, device=features.device)
+    rows = _to_dense(numbers[:, None], coords, list(shape), batch_size, False)[..., 0].long()
+    result = torch.cat([features.new_zeros(1, features.shape[1]), features])[rows]
+    return result.movedim(-1, 1).contiguous() if channels_first else result
 
 
 def dense_to_sparse(dense: Tensor, channels_first: bool = True) -> tuple[Tensor, Tensor]:
     """(features, coords) of the sites at which some channel is not 0, ascending."""
     check_tensors("dense_to_sparse", dense=dense)
-    features, coords = _to_sparse(dense, channels_first)
-    return features, coords
+    if dense.is_floating_point():
+        features, coords = _to_sparse(dense, channels_first)
+        return features, coords
+    coords = _to_sparse((dense != 0).half(), channels_first)[1]
+    return (dense.movedim(1, -1) if channels_first else dense)[coords.unbind(1)], coords
 
 
 @torch.library.custom_op("skerry::sparse_to_dense", mutates_args=())

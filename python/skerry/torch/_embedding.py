@@ -3,72 +3,155 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.fx import Proxy
 
 import skerry as sk
-from skerry.torch._bridge import check_tensors, is_transformed, placed_like, plain, to_torch
+from skerry.torch import _composed
+from skerry.torch._bridge import (
+    check_tensors,
+    is_ordinary,
+    is_recorded,
+    is_transformed,
+    placed_like,
+    plain,
+    to_torch,
+)
+from skerry.torch._internals import nested_view_from_values_offsets
+from skerry.torch._modules import call_as_leaf, is_traced_alone, recast, reduce_package
 from skerry.torch._pool import pool_rows
+from skerry.torch._quantization import quantize_as
 from skerry.torch._rows import call_op, fake_gradient_parts, gradient_parts, table_gradient
 
 CODING_BYTES = 8  # The scale and the offset of an 8-bit row.
+_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
-class Embedding(torch.nn.Embedding):
+class Embedding(nn.Embedding):
     """`torch.nn.Embedding` on Skerry's kernels. With `sparse=True` its gradient comes merged."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        check_tensors("Embedding", input=input)
-        if is_transformed(self.weight):
-            return super().forward(input)
-        _limit_norms(self, input)
-        result: Tensor = call_op(
-            _embedding, self.sparse, self.weight, input, self.padding_idx, self.scale_grad_by_freq
+    def forward(self, input: Tensor) -> Any:
+        if isinstance(input, Proxy):
+            if is_traced_alone(self, input):
+                return super().forward(input)
+            return call_as_leaf(self, input, input)
+        _check_ids("Embedding", input)
+        if input.layout == torch.jagged and input.is_contiguous() and not is_recorded():
+            return _jagged_like(input, Embedding.forward(self, input.values()))
+        weight = self.weight  # Once, since a parametrization works it out on each read.
+        if not _suits_kernels(weight, input):
+            options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
+            return nn.functional.embedding(input, weight, self.padding_idx, *options)
+        _limit_norms(self, weight, input)
+        return call_op(
+            _embedding, self.sparse, weight, input, self.padding_idx, self.scale_grad_by_freq
         )
-        return result
+
+    __reduce_package__ = reduce_package
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        return recast(self, nn.Embedding) if type(self) is Embedding else self
 
 
-class EmbeddingBag(torch.nn.EmbeddingBag):
+class EmbeddingBag(nn.EmbeddingBag):
     """`torch.nn.EmbeddingBag` on Skerry's kernels. With `sparse=True` its gradient comes merged."""
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
-    ) -> Tensor:
-        check_tensors("EmbeddingBag", input=input)
-        if input.is_nested or is_transformed(self.weight, per_sample_weights):
-            return super().forward(input, offsets, per_sample_weights)
+    ) -> Any:
+        shares = per_sample_weights
+        if isinstance(input, Proxy):
+            if is_traced_alone(self, input):
+                return super().forward(input, offsets, shares)
+            return call_as_leaf(self, input, input, offsets, shares)
+        _check_ids("EmbeddingBag", input)
         has_last = self.include_last_offset and offsets is not None
+        if input.is_nested:
+            input, offsets, shares = unnest("EmbeddingBag", input, offsets, shares)
+            has_last = True
+        weight = self.weight
+        if not _suits_kernels(weight, input, shares):
+            options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode
+            sparse = self.sparse and self.mode != "max"  # PyTorch's has no such gradient.
+            return nn.functional.embedding_bag(
+                input, weight, offsets, *options, sparse, shares, has_last, self.padding_idx
+            )
         if self.mode == "max":
-            return self._maxima(input, offsets, per_sample_weights)
-        arguments = (input, offsets, per_sample_weights, self.mode, has_last)
-        _limit_norms(self, input)
-        result: Tensor = call_op(
-            bag, self.sparse, self.weight, *arguments, self.padding_idx, self.scale_grad_by_freq
+            if shares is not None:
+                raise ValueError("EmbeddingBag: per_sample_weights needs mode 'sum', got 'max'")
+            return self._maxima(weight, input, offsets, has_last)
+        arguments = (input, offsets, shares, self.mode, has_last)
+        _limit_norms(self, weight, input)
+        return call_op(
+            bag, self.sparse, weight, *arguments, self.padding_idx, self.scale_grad_by_freq
         )
-        return result
 
-    def _maxima(self, ids: Tensor, offsets: Tensor | None, shares: Tensor | None) -> Tensor:
-        if shares is not None:
-            raise ValueError("EmbeddingBag: per_sample_weights needs mode 'sum', got 'max'")
+    def _maxima(
+        self, weight: Tensor, ids: Tensor, offsets: Tensor | None, has_last: bool
+    ) -> Tensor:
         # Bags of ones count themselves, and check the ids and the offsets on the way.
-        ones = self.weight.new_ones((), dtype=torch.float64).expand(len(self.weight), 1)
-        has_last = self.include_last_offset and offsets is not None
+        ones = weight.new_ones((), dtype=torch.float64).expand(len(weight), 1)
         lengths = bag(ones, ids, offsets, None, "sum", has_last, None, False, False)[:, 0].long()
         owners = torch.repeat_interleave(lengths, output_size=ids.numel())
         if self.padding_idx is not None:
             owners = owners.where(ids.flatten() != self.padding_idx, -1)
-        _limit_norms(self, ids)
+        _limit_norms(self, weight, ids)
         options = self.padding_idx, self.scale_grad_by_freq
-        rows = call_op(_embedding, self.sparse, self.weight, ids.flatten(), *options)
+        rows = call_op(_embedding, self.sparse, weight, ids.flatten(), *options)
         return pool_rows(rows, owners, len(lengths), "max")
 
+    __reduce_package__ = reduce_package
 
-def _limit_norms(layer: Embedding | EmbeddingBag, ids: Tensor) -> None:
-    if layer.max_norm is None:
-        return
-    weight = layer.weight.detach()
+    def __prepare_scriptable__(self) -> nn.Module:
+        return recast(self, nn.EmbeddingBag) if type(self) is EmbeddingBag else self
+
+
+quantize_as(Embedding, nn.Embedding)
+quantize_as(EmbeddingBag, nn.EmbeddingBag)
+
+
+def unnest(
+    layer: str, ids: Any, offsets: Tensor | None, shares: Any
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Jagged bags as one list of ids, where each bag starts and the last ends, and the weights."""
+    if ids.layout != torch.jagged or ids.ndim != 2 or offsets is not None:
+        raise ValueError(
+            f"{layer}: nested ids must be [bags, ids] in layout torch.jagged, without offsets"
+        )
+    if shares is not None and not (shares.is_nested and shares.shape == ids.shape):
+        raise ValueError(f"{layer}: per_sample_weights must be nested, with the offsets of the ids")
+    ids = ids.contiguous()
+    return ids.values(), ids.offsets(), None if shares is None else shares.contiguous().values()
+
+
+def _jagged_like(ids: Any, rows: Tensor) -> Any:
+    lengths = {"min_seqlen": ids._maybe_min_seqlen, "max_seqlen": ids._maybe_max_seqlen}
+    # The public builder logs a warning of its own.
+    return nested_view_from_values_offsets(rows, ids.offsets(), ids._ragged_idx, **lengths)  # type: ignore[no-untyped-call]
+
+
+def _check_ids(layer: str, ids: Tensor) -> None:
+    check_tensors(layer, input=ids)
+    if ids.layout not in (torch.strided, torch.jagged):
+        raise TypeError(f"{layer}: input must be dense or nested, got layout {ids.layout}")
+
+
+def _suits_kernels(weight: Tensor, ids: Tensor, shares: Tensor | None = None) -> bool:
+    """If not, PyTorch's own op gives the result, or the error."""
+    is_readable = is_ordinary(weight) and weight.dtype in _DTYPES and not ids.is_nested
+    return is_readable and not (is_transformed(weight, shares) or is_recorded())
+
+
+def _limit_norms(layer: Embedding | EmbeddingBag, weight: Tensor, ids: Tensor) -> None:
+    if layer.max_norm is not None:
+        _renorm(weight.detach(), ids, layer.max_norm, layer.norm_type)
+
+
+@torch.library.custom_op("skerry::embedding_renorm_", mutates_args=("weight",))
+def _renorm(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:
     # With an id out of range, the lookup is about to fail, and the table has to stay as it is.
     if ((ids >= 0) & (ids < len(weight))).all():
-        torch.embedding_renorm_(weight, ids.contiguous(), layer.max_norm, layer.norm_type)
+        torch.embedding_renorm_(weight, ids.contiguous(), max_norm, norm_type)
 
 
 @torch.library.custom_op("skerry::embedding", mutates_args=())
@@ -116,7 +199,7 @@ def _save_embedding(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _embedding_gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    if torch.is_grad_enabled():  # PyTorch's own has a gradient in its turn.
+    if _composed.is_needed_in_backward(grad_output):
         padding, *rest = ctx.options
         given = grad_output, *ctx.saved_tensors, ctx.height, -1 if padding is None else padding
         return torch.ops.aten.embedding_backward(*given, *rest), *[None] * 4

@@ -12,43 +12,83 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
-from torch.nn.modules import module as all_modules
 
 import skerry as sk
 from skerry.torch._batch_norm import Norm, begin_norm
 from skerry.torch._bridge import untraced
 from skerry.torch._conv import infer_conv, is_inference, measured_conv, sparse_conv
 from skerry.torch._export import hooks
+from skerry.torch._internals import (
+    base_of,
+    has_any_hooks,
+    has_saved_tensor_hooks,
+    is_in_forward_mode,
+)
 
 _REAL = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
 def is_watched(module: nn.Module) -> bool:
     """Whether somebody would miss its call."""
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or all_modules._global_forward_hooks
-        or all_modules._global_forward_pre_hooks
-        or "forward" in vars(module)
-    )
+    return has_any_hooks(module) or "forward" in vars(module)
 
 
 def can_fuse(features: Tensor, norm: nn.BatchNorm1d) -> bool:
     """If not, PyTorch's own BatchNorm gives the result, or the error."""
-    if hooks.recorder() is not None or forward_ad._current_level >= 0:
+    if hooks.recorder() is not None or is_in_forward_mode():
         return False
     is_matrix = features.ndim == 2 and features.shape[1] == norm.num_features
     is_ours = features.is_cpu or any(str(features.device) == own.name for own in sk.devices())
     return is_matrix and is_ours and features.dtype in _REAL and features.shape[0] > 1
 
 
+class Chain(NamedTuple):
+    """The BatchNorm after a convolution, and whether a ReLU follows it."""
+
+    norm: nn.BatchNorm1d
+    relu: bool
+    factors: tuple[Tensor, Tensor] | None  # If it runs in the convolution's kernel.
+
+    @staticmethod
+    def after(conv: Any, following: list[nn.Module], features: Tensor) -> "Chain | None":
+        """For a container, which knows what follows. None if they are better called one by one."""
+        norm = following[0] if following else None
+        if type(norm) is not nn.BatchNorm1d or is_watched(conv) or is_watched(norm):
+            return None
+        relu = any(type(own) is nn.ReLU and not is_watched(own) for own in following[1:2])
+        if norm.training:
+            return None if torch.compiler.is_compiling() else Chain(norm, relu, None)
+        # Folding a bias into the shift would round differently.
+        may_fold = conv.bias is None and conv.groups == 1 and is_inference(features)
+        factors = _factors(norm, features.dtype, conv.out_channels) if may_fold else None
+        return Chain(norm, relu, factors) if factors else None
+
+    def run(
+        self, features: Tensor, weight: Tensor, book: sk.Rulebook, bias: Tensor | None, groups: int
+    ) -> tuple[Tensor, int]:
+        """The result, and how many of the following modules it has been through."""
+        if self.factors:
+            return infer_conv(features, weight, book, *self.factors, self.relu), 1 + self.relu
+        rows = Features(features).convolved(weight, book, bias, True, groups)
+        if not can_fuse(rows.like, self.norm):
+            return rows.expose(), 0
+        rows = rows.normalised(self.norm)
+        return (rows.rectified(True) if self.relu else rows).expose(), 1 + self.relu
+
+
+def _factors(norm: nn.BatchNorm1d, dtype: torch.dtype, width: int) -> tuple[Tensor, Tensor] | None:
+    """BatchNorm itself gives its scale and shift, so that they are rounded as its own are."""
+    mean, variance = norm.running_mean, norm.running_var
+    if mean is None or mean.shape != (width,) or mean.dtype != dtype or dtype.itemsize < 4:
+        return None
+    zeros, apply = mean.new_zeros(1, width), nn.functional.batch_norm
+    scale = apply(zeros + 1, zeros[0], variance, norm.weight, eps=norm.eps)
+    return scale[0], apply(zeros, mean, variance, norm.weight, norm.bias, eps=norm.eps)[0]
+
+
 def _is_checkpointing() -> bool:
     """Checkpointing counts the tensors that a call saves, so no work may move in or out of it."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    return has_saved_tensor_hooks()
 
 
 def _mode() -> tuple[bool, bool, bool]:
@@ -138,7 +178,7 @@ class Features:
             result, moments = measured_conv(features, weight, book, bias, groups)
             return Features(result, True, moments)
         # A weight that is computed anew for each call is not worth packing.
-        is_kept = isinstance(weight._base if weight._is_view() else weight, nn.Parameter)
+        is_kept = isinstance(base_of(weight), nn.Parameter)
         if groups == 1 and is_kept and is_inference(features):
             return Features(infer_conv(features, weight, book, None, bias, False), True)
         return Features(sparse_conv(features, weight, book, bias, groups=groups), True)

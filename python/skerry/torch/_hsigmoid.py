@@ -40,6 +40,18 @@ def hsigmoid_loss(
     return result
 
 
+def composed_loss(
+    x: Tensor, weight: Tensor, bias: Tensor | None, path_table: Tensor, path_code: Tensor
+) -> Tensor:
+    """In PyTorch's own ops, which keep samples x depth x width in memory."""
+    nodes = path_table.clamp(min=0)
+    logits = (weight[nodes] * x[:, None]).sum(-1)
+    if bias is not None:
+        logits = logits + bias.flatten()[nodes]
+    losses = torch.nn.functional.softplus(logits.where(path_code == 0, -logits))
+    return losses.where(path_table >= 0, 0).sum(1, keepdim=True)
+
+
 def autocast_like(weight: Tensor, x: Tensor) -> Tensor:
     """Under autocast `x` takes the table's dtype, since casting the table would cost every row."""
     kind = x.device.type
@@ -134,6 +146,13 @@ def tree_paths(label: Tensor, depth_handle: Tensor) -> tuple[Tensor, Tensor]:
 def _(label: Tensor, depth_handle: Tensor) -> tuple[Tensor, Tensor]:
     table = label.new_empty((label.shape[0], size_of(depth_handle)), dtype=torch.int64)
     return table, torch.empty_like(table)
+
+
+@tree_paths.register_vmap
+def _(info: Any, axes: tuple[int, None], label: Tensor, depth_handle: Tensor) -> Any:
+    labels = label.movedim(axes[0], 0)
+    paths = tree_paths(labels.flatten(0, 1), depth_handle)
+    return tuple(part.unflatten(0, labels.shape[:2]) for part in paths), (0, 0)
 
 
 @torch.library.custom_op("skerry::hsigmoid_log_prob", mutates_args=())

@@ -3,13 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 import skerry as sk
 from skerry.torch import _hsigmoid as ops
-from skerry.torch._bridge import check_tensors, placed_like, to_torch
+from skerry.torch._bridge import check_tensors, is_recorded, placed_like, to_torch
 from skerry.torch._handle import handle_of
+from skerry.torch._internals import has_pre_hooks, is_in_torch_func
+from skerry.torch._modules import call_as_leaf
+
+
+class _Nodes(torch.nn.Embedding):
+    """An embedding, since DistributedDataParallel expects sparse gradients of no other module.
+
+    It has a class of its own, or `quantize_dynamic` would swap it for one without a weight.
+    """
 
 
 class HSigmoidLoss(torch.nn.Module):
@@ -33,9 +44,8 @@ class HSigmoidLoss(torch.nn.Module):
         if tree is None:
             tree = sk.ClassTree.balanced(num_classes)
         self.in_features, self.num_classes = in_features, num_classes
-        # An embedding, since DistributedDataParallel expects sparse gradients of no other module.
         table = torch.empty(num_classes - 1, in_features, device=device, dtype=dtype)
-        self.nodes = torch.nn.Embedding(*table.shape, sparse=sparse, _weight=table)  # type: ignore[misc]
+        self.nodes = _Nodes(*table.shape, sparse=sparse, _weight=table)  # type: ignore[misc]
         self.register_parameter("bias", None)
         if bias:
             self.bias: Tensor | None = torch.nn.Parameter(table.new_empty(num_classes - 1, 1))
@@ -45,6 +55,8 @@ class HSigmoidLoss(torch.nn.Module):
     @property
     def weight(self) -> Tensor:
         """[num_classes - 1, in_features]: a row for each node."""
+        if has_pre_hooks(self.nodes):  # Pruning works the weight out in such a hook.
+            self.nodes(next(self.nodes.parameters()).new_empty(0, dtype=torch.int64))
         return self.nodes.weight
 
     def reset_parameters(self) -> None:
@@ -53,28 +65,42 @@ class HSigmoidLoss(torch.nn.Module):
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
 
-    def forward(self, x: Tensor, label: Tensor) -> Tensor:
+    def forward(self, x: Tensor, label: Tensor) -> Any:
         """[samples, 1]: minus the log-probability of each label."""
+        if isinstance(x, Proxy):
+            return call_as_leaf(self, x, x, label)
         check_tensors("HSigmoidLoss", x=x, label=label)
-        table, code = ops.tree_paths(label, self._handle(ops.DEPTH))
+        if x.is_nested or x.layout != torch.strided:
+            raise TypeError("HSigmoidLoss: x must be dense, and is nested or sparse")
+        if is_recorded():  # A handle would mean nothing to another process.
+            table, code = (part.index_select(0, label.flatten()) for part in self._all_paths())
+        else:
+            table, code = ops.tree_paths(label, self._handle(ops.DEPTH))
+        if is_recorded() or is_in_torch_func():
+            return ops.composed_loss(x, self.weight, self.bias, table, code)
         return ops.hsigmoid_loss(
             x, None, self.num_classes, self.weight, self.bias, table, code, self.nodes.sparse
         )
+
+    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+    def _all_paths(self) -> tuple[Tensor, Tensor]:
+        table, code = self.tree.paths(sk.asarray(np.arange(self.num_classes), self.tree.device))
+        return to_torch(table), to_torch(code)
 
     @torch.no_grad()
     def log_prob(self, x: Tensor) -> Tensor:
         """[samples, num_classes]: the log-probability of every class, without a gradient."""
         check_tensors("HSigmoidLoss.log_prob", x=x)
-        x = ops.autocast_like(self.weight, x)
-        result: Tensor = ops.log_prob(x, self._handle(ops.CLASSES), self.weight, self.bias)
+        x = ops.autocast_like(weight := self.weight, x)
+        result: Tensor = ops.log_prob(x, self._handle(ops.CLASSES), weight, self.bias)
         return result
 
     @torch.no_grad()
     def top_k(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """(log_probs, classes) of exactly the k likeliest classes, without a gradient."""
         check_tensors("HSigmoidLoss.top_k", x=x)
-        x = ops.autocast_like(self.weight, x)
-        log_probs, classes = ops.top_k(x, self._handle(ops.CLASSES), k, self.weight, self.bias)
+        x = ops.autocast_like(weight := self.weight, x)
+        log_probs, classes = ops.top_k(x, self._handle(ops.CLASSES), k, weight, self.bias)
         return log_probs, classes
 
     # The tree is no buffer, which DistributedDataParallel would broadcast again on every step.
@@ -111,5 +137,6 @@ class HSigmoidLoss(torch.nn.Module):
             raise ValueError(
                 f"HSigmoidLoss: tree must have {self.num_classes} classes, got {tree.num_classes}"
             )
-        with placed_like(self.weight):
-            self.tree = tree.to(str(self.weight.device) if self.weight.is_cuda else "cpu")
+        stored = next(self.nodes.parameters())
+        with placed_like(stored):
+            self.tree = tree.to(str(stored.device) if stored.is_cuda else "cpu")

@@ -9,7 +9,8 @@ import weakref
 from pathlib import Path
 
 from torch import Tensor, UntypedStorage
-from torch.nn import Parameter
+
+from skerry.torch._bridge import is_ordinary
 
 _PAGE_BYTES = 2 << 20
 _LEAST_BYTES = 16 << 20  # The TLB reaches most of a smaller table.
@@ -29,8 +30,7 @@ def _system_allows() -> bool:
 
 def prefer_huge_pages(tensor: Tensor) -> Tensor:
     """Asks Linux, once for each storage. Values and addresses stay, and a refusal is harmless."""
-    is_plain = type(tensor) in (Tensor, Parameter)  # A fake or a wrapper has no memory of its own.
-    if is_plain and tensor.is_cpu and tensor.nbytes >= _LEAST_BYTES and _system_allows():
+    if is_ordinary(tensor) and tensor.is_cpu and tensor.nbytes >= _LEAST_BYTES and _system_allows():
         storage = tensor.untyped_storage()
         if storage not in _asked and not storage.is_shared():
             _asked.add(storage)

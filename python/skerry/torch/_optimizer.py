@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 import skerry as sk
-from skerry.torch._bridge import placed_like
+from skerry.torch._bridge import is_ordinary, placed_like
 from skerry.torch._huge_pages import prefer_huge_pages
+from skerry.torch._internals import FakeTensor
 from skerry.torch._rows import gradient_of
 
 FORMAT_VERSION = 1
@@ -23,9 +24,21 @@ _HALVES = (torch.float16, torch.bfloat16)
 # State that a parameter may come to need after its first step, by a change of dtype or of options.
 _MADE_LATER = ("master", "momentum_buffer")
 
+# Options of PyTorch's optimisers that a group may name, and that would change the step.
+_LACKING = ("maximize", "amsgrad", "dampening", "lr_decay")
+
 
 def state_dtype(parameter: Tensor) -> torch.dtype:
     return torch.float32 if parameter.dtype in _HALVES else parameter.dtype
+
+
+def _elements(tensor: Any) -> Tensor:
+    """The real numbers that this process holds of a sharded, jagged or complex tensor, in place."""
+    if hasattr(tensor, "to_local"):
+        tensor = tensor.detach().to_local()
+    elif tensor.layout == torch.jagged:
+        tensor = tensor.detach().values()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 class FusedOptimizer(torch.optim.Optimizer):
@@ -34,6 +47,9 @@ class FusedOptimizer(torch.optim.Optimizer):
     # Stored in every parameter group with the version, since checkpoint tools keep only groups and
     # state. It never changes.
     _algorithm: ClassVar[str]
+
+    # Whether each element's step is its own affair, however the parameter is split or laid out.
+    _is_elementwise: ClassVar[bool] = False
 
     # GradScaler then sets `found_inf` and `grad_scale`, and does not wait for the device.
     _step_supports_amp_scaling = True
@@ -72,12 +88,26 @@ class FusedOptimizer(torch.optim.Optimizer):
             self._check_hyperparameters(group)
             for parameter in group["params"]:
                 if parameter.grad is not None:
+                    self._check_parameter(parameter)
                     state = self._complete_state(parameter, group)
                     pending.append((parameter, state, self._prepare_step(parameter, state, group)))
         for parameter, state, step in pending:
-            step.apply()
+            if step is not None:
+                step.apply()
             self.state[parameter] = state
             torch.autograd.graph.increment_version(parameter)
+
+    def _check_parameter(self, parameter: Tensor) -> None:
+        if parameter.layout not in (torch.strided, torch.jagged):
+            raise TypeError(
+                f"{self._algorithm}: a parameter must be dense, got layout {parameter.layout}. "
+                "Make its values the parameter"
+            )
+        if not self._is_elementwise and _elements(parameter) is not parameter:
+            raise TypeError(
+                f"{self._algorithm}: needs whole rows of real numbers, so a parameter cannot be "
+                "sharded, jagged or complex"
+            )
 
     def _complete_state(self, parameter: Tensor, group: Group) -> State:
         """A new dict, so that a step which fails leaves no state behind."""
@@ -89,13 +119,24 @@ class FusedOptimizer(torch.optim.Optimizer):
             state.pop("master", None)  # This step would leave it behind.
         return state | {key: make() for key, make in makers.items() if key not in state}
 
-    def _prepare_step(self, parameter: Tensor, state: State, group: Group) -> sk.PendingStep:
+    def _prepare_step(self, parameter: Tensor, state: State, group: Group) -> sk.PendingStep | None:
+        """None if there are only shapes, as on the meta device."""
+
         def flag(name: str) -> Tensor | None:
             value = getattr(self, name, None)
             return None if value is None else value.to(parameter.device, non_blocking=True)
 
         grad = parameter.grad
         assert grad is not None
+        if parameter.is_meta or isinstance(parameter, FakeTensor):
+            return None
+        if grad.is_sparse and (grad.sparse_dim() != 1 or grad.is_complex()):
+            grad = grad.to_dense()
+        if parameter.is_complex() or not is_ordinary(parameter):
+            if hasattr(parameter, "placements"):
+                grad = grad.redistribute(placements=parameter.placements)  # type: ignore[attr-defined]
+            parameter, grad = _elements(parameter), _elements(grad)
+            state = {name: _elements(entry) for name, entry in state.items()}
         if grad.is_sparse:
             for table in (parameter, *state.values()):
                 prefer_huge_pages(table)
@@ -120,6 +161,8 @@ class FusedOptimizer(torch.optim.Optimizer):
 
         for name in ("lr", "weight_decay", "momentum", "initial_accumulator_value"):
             require(name, "finite and not negative", lambda x: 0 <= x < math.inf)
+        for name in _LACKING:
+            require(name, "off, since only PyTorch's optimisers have it", lambda x: not x)
         require("eps", "finite and positive", lambda x: 0 < x < math.inf)
         require("betas", "two in [0, 1)", lambda x: len(x) == 2 and all(0 <= b < 1 for b in x))
 

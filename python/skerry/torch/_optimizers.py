@@ -26,7 +26,9 @@ _POWERS = ("beta1_power", "beta2_power")
 
 def _zeros(parameter: Tensor, *names: str) -> Makers:
     def make() -> Tensor:
-        untouched = parameter.new_empty(parameter.shape, dtype=state_dtype(parameter))
+        untouched = torch.empty_like(
+            parameter, dtype=state_dtype(parameter), memory_format=torch.contiguous_format
+        )
         return prefer_huge_pages(untouched).zero_()
 
     return dict.fromkeys(names, make)
@@ -123,6 +125,7 @@ class Adam(FusedOptimizer):
     """`torch.optim.Adam`, or with `decoupled_weight_decay`, `AdamW`."""
 
     _algorithm = "Adam"
+    _is_elementwise = True
 
     def __init__(
         self,
@@ -149,7 +152,7 @@ class Adam(FusedOptimizer):
 
     def _initial_state(self, parameter: Tensor, group: Group) -> Makers:
         return _zeros(parameter, "exp_avg", "exp_avg_sq") | {
-            "step": lambda: parameter.new_zeros((), dtype=torch.int64)
+            "step": lambda: torch.zeros((), dtype=torch.int64, device=parameter.device)
         }
 
     def _prepare(self, state: State, group: Group, **common: Any) -> sk.PendingStep:
@@ -170,6 +173,7 @@ class SGD(FusedOptimizer):
     """`torch.optim.SGD`, without dampening."""
 
     _algorithm = "SGD"
+    _is_elementwise = True
 
     def __init__(
         self,

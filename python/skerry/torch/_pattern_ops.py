@@ -1,29 +1,37 @@
 """The parts of sparse attention."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import skerry as sk
 from skerry.torch import _composed
-from skerry.torch._bridge import (
-    autocast,
-    check_tensors,
-    is_transformed,
-    placed_like,
-    plain,
-    to_torch,
-)
+from skerry.torch._bridge import autocast, check_tensors, placed_like, plain, to_torch
 from skerry.torch._handle import handle_of, plan_of, register_plan, size_of
 
 _NNZ, _ROWS = range(2)
 register_plan(sk.Pattern, lambda pattern: pattern.nnz, lambda pattern: pattern.shape[0])
 
 
-def pattern_handle(op: str, pattern: sk.Pattern, size: int = _NNZ) -> Tensor:
+class Handles(NamedTuple):
+    """Stands for a pattern that a compiled graph finds as it runs."""
+
+    nnz: Tensor
+    rows: Tensor
+
+
+def pattern_handle(op: str, pattern: sk.Pattern | Handles, size: int = _NNZ) -> Tensor:
+    if isinstance(pattern, Handles):
+        return pattern[size]
     return handle_of(op, "pattern", pattern, sk.Pattern, size)
+
+
+def count_entries(op: str, pattern: sk.Pattern | Handles | _composed.Entries) -> int:
+    if isinstance(pattern, _composed.Entries):
+        return pattern.edges.shape[1]
+    return size_of(pattern_handle(op, pattern))
 
 
 def sddmm(a: Tensor, b: Tensor, pattern: sk.Pattern) -> Tensor:
@@ -31,7 +39,7 @@ def sddmm(a: Tensor, b: Tensor, pattern: sk.Pattern) -> Tensor:
 
     Autocast treats it as a matrix product.
     """
-    if is_transformed(a, b):
+    if _composed.is_needed(pattern, a, b):
         return _composed.sddmm(a, b, pattern)
     check_tensors("sddmm", a=a, b=b)
     result: Tensor = _sddmm(autocast(a), autocast(b), pattern_handle("sddmm", pattern))
@@ -40,7 +48,7 @@ def sddmm(a: Tensor, b: Tensor, pattern: sk.Pattern) -> Tensor:
 
 def sparse_softmax(values: Tensor, pattern: sk.Pattern) -> Tensor:
     """The softmax over each row's entries of `values`, [..., nnz]. A row of -inf gives zeros."""
-    if is_transformed(values):
+    if _composed.is_needed(pattern, values):
         return _composed.softmax(values, pattern)
     check_tensors("sparse_softmax", values=values)
     result: Tensor = _softmax(values, pattern_handle("sparse_softmax", pattern))
@@ -54,7 +62,7 @@ def spmm(values: Tensor, pattern: sk.Pattern, b: Tensor, reduce: str = "sum") ->
     """
     if reduce not in ("sum", "mean", "max"):
         raise ValueError(f"spmm: reduce must be 'sum', 'mean' or 'max', got {reduce!r}")
-    if is_transformed(values, b):
+    if _composed.is_needed(pattern, values, b):
         return _composed.spmm(values, b, pattern, reduce)
     check_tensors("spmm", values=values, b=b)
     handle = pattern_handle("spmm", pattern, _ROWS)
@@ -69,7 +77,7 @@ def additive_scores(
 
     `weight` is [..., d], and the rest is as in `sddmm`.
     """
-    if is_transformed(a, b, weight):
+    if _composed.is_needed(pattern, a, b, weight):
         return _composed.additive_scores(a, b, weight, pattern, negative_slope)
     check_tensors("additive_scores", a=a, b=b, weight=weight)
     handle = pattern_handle("additive_scores", pattern)
@@ -187,7 +195,7 @@ def _register_product(
         ctx.save_for_backward(*inputs[:count])
 
     def gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
+        if _composed.is_needed_in_backward(grad_output):
             rest = plan_of(ctx.handle, sk.Pattern), *ctx.options
             found = _composed.gradients(
                 lambda *factors: compose(*factors, *rest), ctx.saved_tensors, ctx.needs, grad_output
@@ -237,7 +245,7 @@ def _save_softmax(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> No
 
 
 def _softmax_gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None]:
-    if torch.is_grad_enabled():
+    if _composed.is_needed_in_backward(grad_output):
         return _composed.softmax_gradient(
             grad_output, ctx.saved_tensors[0], plan_of(ctx.handle, sk.Pattern)
         ), None

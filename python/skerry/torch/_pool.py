@@ -1,5 +1,6 @@
 """Pooling: over a rulebook's pairs, and over groups of rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,25 +17,44 @@ def sparse_max_pool(features: Tensor, book: sk.Rulebook) -> Tensor:
 
     It may be negative. A tie sends the gradient to the lowest-numbered row.
     """
-    check_tensors("sparse_max_pool", features=features)
-    result: Tensor = _max_pool(features, handle_of("sparse_max_pool", "book", book, sk.Rulebook))
-    return result
+    return _pool_window("sparse_max_pool", features, book, "max")
 
 
 def sparse_sum_pool(features: Tensor, book: sk.Rulebook) -> Tensor:
     """The sum of the input rows that `book` pairs with each output."""
-    check_tensors("sparse_sum_pool", features=features)
-    handle = handle_of("sparse_sum_pool", "book", book, sk.Rulebook)
-    result: Tensor = _sum_pool(features, handle, False)
-    return result
+    return _pool_window("sparse_sum_pool", features, book, "sum")
 
 
 def sparse_avg_pool(features: Tensor, book: sk.Rulebook) -> Tensor:
     """The mean of the input rows that `book` pairs with each output, or 0 if there are none."""
-    check_tensors("sparse_avg_pool", features=features)
-    handle = handle_of("sparse_avg_pool", "book", book, sk.Rulebook)
-    result: Tensor = _sum_pool(features, handle, True)
-    return result
+    return _pool_window("sparse_avg_pool", features, book, "mean")
+
+
+POOLS = {"sum": sparse_sum_pool, "mean": sparse_avg_pool, "max": sparse_max_pool}
+
+
+def _pool_window(op: str, features: Tensor, book: sk.Rulebook, pooling: str) -> Tensor:
+    check_tensors(op, features=features)
+    handle = handle_of(op, "book", book, sk.Rulebook)
+
+    def pool(x: Tensor) -> Any:
+        return _max_pool(x, handle) if pooling == "max" else _sum_pool(x, handle, pooling == "mean")
+
+    return _in_any_dtype(op, pool, features, pooling)
+
+
+def _in_any_dtype(
+    op: str, pool: Callable[[Tensor], Tensor], features: Tensor, pooling: str
+) -> Tensor:
+    """Integers and bools go through float64. A sum of them is int64, as PyTorch's is."""
+    if features.is_floating_point() or features.is_complex():
+        return pool(features)
+    real = features.double()
+    if pooling == "mean":
+        return pool(real).to(torch.get_default_dtype())
+    if features.element_size() > 2 and (pool(real.abs()) >= 2**53).any():
+        raise ValueError(f"{op}: a {pooling} of integers must stay under 2^53 to be exact")
+    return pool(real).to(features.dtype if pooling == "max" else torch.int64)
 
 
 def pool_rows(features: Tensor, groups: Tensor, count: int, pooling: str = "sum") -> Tensor:
@@ -43,8 +63,9 @@ def pool_rows(features: Tensor, groups: Tensor, count: int, pooling: str = "sum"
     A negative entry leaves its row out, and a group without rows is 0.
     """
     check_tensors("pool_rows", features=features, groups=groups)
-    result: Tensor = _pool_rows(features, groups, count, pooling)
-    return result
+    return _in_any_dtype(
+        "pool_rows", lambda x: _pool_rows(x, groups, count, pooling), features, pooling
+    )
 
 
 def take_rows(features: Tensor, rows: Tensor) -> Tensor:
@@ -61,6 +82,7 @@ def weighted_rows(
 
     The three have one shape. An entry with a negative source or target is left out.
     """
+    features = features.to(torch.result_type(features, 1.0))
     kept = (sources >= 0) & (targets >= 0)
     with placed_like(features):
         pattern = sk.Pattern.from_edges(targets[kept], sources[kept], (count, len(features)))

@@ -9,6 +9,7 @@ from torch import Tensor
 import skerry as sk
 from skerry.torch._bridge import check_tensors, placed_like, plain, to_torch
 from skerry.torch._huge_pages import prefer_huge_pages
+from skerry.torch._internals import coo_indices, coo_values, mark_coalesced
 
 Result = TypeVar("Result")
 
@@ -33,7 +34,7 @@ def selected_rows(op: str, name: str, tensor: Tensor) -> sk.SelectedRows:
         raise TypeError(f"{op}: {name} must be a sparse COO tensor, got layout {tensor.layout}")
     if tensor.sparse_dim() != 1:
         raise ValueError(f"{op}: {name} must have 1 sparse axis, got {tensor.sparse_dim()}")
-    return sk.SelectedRows(tensor._indices()[0], plain(tensor._values()), tensor.shape[0])
+    return sk.SelectedRows(coo_indices(tensor)[0], plain(coo_values(tensor)), tensor.shape[0])
 
 
 def gradient_of(op: str, grad: Tensor) -> Tensor | sk.SelectedRows:
@@ -83,25 +84,24 @@ def _stay_coalesced(node: Any, rows: Tensor) -> None:
     def mark(*_: object) -> None:
         hook.remove()
         grad = leaf.grad
-        if grad is None or not grad.is_sparse or grad._nnz() != len(rows):
+        if grad is None or not grad.is_sparse or len(coo_values(grad)) != len(rows):
             return
-        if grad._indices().data_ptr() == rows.data_ptr():
-            grad._coalesced_(True)
+        if coo_indices(grad).data_ptr() == rows.data_ptr():
+            mark_coalesced(grad)
 
     hook = node.register_hook(mark)
 
 
 def call_op(op: Callable[..., Result], sparse: bool, table: Tensor, *arguments: object) -> Result:
     """Calls `op`, whose first argument is the table and whose last is `sparse`."""
-    if sparse and torch.is_grad_enabled():
+    if sparse and torch.is_grad_enabled() and table.requires_grad:
         result: Result = _call_sparse(op, table, *arguments)
         return result
     return op(table, *arguments, sparse)
 
 
-# No compiled graph can have a sparse gradient.
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@torch.compiler.disable(reason="no compiled graph can have a sparse gradient")  # type: ignore[untyped-decorator, no-untyped-call]
 def _call_sparse(op: Callable[..., Result], table: Tensor, *arguments: object) -> Result:
-    if table.is_leaf and table.requires_grad:  # Any other may not live to repay the cost.
+    if table.is_leaf:  # Any other may not live to repay the cost.
         prefer_huge_pages(table)
     return op(table, *arguments, True)

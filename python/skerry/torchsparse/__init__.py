@@ -9,10 +9,7 @@ from skerry.torchsparse import backend, backends, nn, tensor, utils
 from skerry.torchsparse._release import install, release, set_version
 from skerry.torchsparse.operators import cat, generative_add
 from skerry.torchsparse.tensor import PointTensor, SparseTensor
-
-
-def tune(*args: object, **kwargs: object) -> None:
-    """Does nothing: Skerry tunes its kernels as they run."""
+from skerry.torchsparse.utils.tune import tune
 
 
 def __getattr__(name: str) -> str:

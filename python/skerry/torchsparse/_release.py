@@ -43,4 +43,10 @@ def install(version: str | None = None) -> None:
     Call this before anything imports it. `version` is needed, unless it has been set already.
     """
     set_version(release() if version is None else version)
+    install_names()
+
+
+def install_names() -> None:
     ALIASES.install()
+    # The module's first import would take the place of the function of its name.
+    ALIASES.alias("torchsparse.utils.to_dense")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from skerry.torch._sites import find_sites
+from skerry.torch._drop_in import find_sites
 from skerry.torchsparse.nn.utils.kernel import centred_offsets
 
 
@@ -21,12 +21,13 @@ class GPUHashTable:
 
     def insert_coords(self, coords: Tensor) -> None:
         """The batch index is last."""
-        self._known = coords.clone()
+        self._known = coords.to(torch.int64, copy=True)
 
     def lookup_coords(
         self, coords: Tensor, kernel_size: Tensor, stride: Tensor, kernel_volume: object
     ) -> Tensor:
         """[sites, offsets]"""
+        coords = coords.long()
         offsets = coords.new_tensor([[*step, 0] for step in centred_offsets(kernel_size.tolist())])
         wanted = (coords * coords.new_tensor([*stride.tolist(), 1]))[:, None] + offsets
         return find_sites(self._known, wanted.flatten(0, 1)).view(wanted.shape[:2]).int() + 1

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-import skerry.torch as skt
-from skerry.torch._bridge import untraced
-from skerry.torch._features import Features
-from skerry.torch._sites import SiteSet
+from skerry.torch._drop_in import Features, SiteSet, untraced
 from skerry.torchsparse._release import is_batch_last
 from skerry.torchsparse.tensor import SparseTensor
 
@@ -26,7 +23,9 @@ def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
 def generative_add(a: SparseTensor, b: SparseTensor) -> SparseTensor:
     """The sum on the sites that either has, ascending."""
     sites = SiteSet.union([a._sites(), b._sites()])
-    terms = [skt.sparse_sum_pool(x._rows.read(), x._sites().same_sites(sites)) for x in (a, b)]
+    terms = [x._sites().spread(x._rows.read(), sites) for x in (a, b)]
     total = max(a, b, key=lambda x: len(x._sites()))._like(terms[0] + terms[1])
+    if a.spatial_range and b.spatial_range:
+        total.spatial_range = tuple(map(max, a.spatial_range, b.spatial_range))
     total.coords = sites.hand_out(is_batch_last())
     return total

@@ -1,17 +1,14 @@
 """TorchSparse's tensors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import skerry.torch as skt
-from skerry.torch._bridge import untraced
-from skerry.torch._export import hooks
-from skerry.torch._features import Features
-from skerry.torch._sites import SiteSet
+from skerry.torch._drop_in import Features, SiteSet, hooks, untraced
 from skerry.torchsparse._release import is_batch_last
-from skerry.torchsparse.utils import make_ntuple
+from skerry.torchsparse.utils import make_ntuple, to_dense
 from skerry.torchsparse.utils.tensor_cache import cache_for_new_tensor
 
 __all__ = ["PointTensor", "SparseTensor"]
@@ -32,6 +29,9 @@ def set_allow_negative_coordinates(allow_negative_coordinates: bool) -> None:
 class SparseTensor:
     """Models change its attributes freely, so they are checked when a layer runs."""
 
+    # The layers on the way to this tensor. In the shared `kmaps`, another's may take their place.
+    _own_kmaps: dict[Any, Any] = {}  # noqa: RUF012  # It is replaced, never changed.
+
     @untraced
     def __init__(self, feats: Any, coords: Any, stride: Any = 1, spatial_range: Any = None) -> None:
         self.feats, self.coords, self.stride = feats, coords, make_ntuple(stride, 3)
@@ -42,7 +42,7 @@ class SparseTensor:
             and recorder.input is None
             and not coords.is_floating_point()
         ):
-            hooks.tell("note_input", *self._parts())
+            hooks.tell("note_input", *self._parts(), coords)
             self._sites().shown(coords)
 
     def _like(self, features: Features | Tensor) -> "SparseTensor":
@@ -51,7 +51,11 @@ class SparseTensor:
         twin._rows = features if isinstance(features, Features) else Features(features)
         twin.coords, twin.stride = self.coords, self.stride
         twin.spatial_range, twin._caches = self.spatial_range, self._caches
+        twin._own_kmaps = self._own_kmaps
         return twin
+
+    def _map_features(self, function: Callable[[Tensor], Tensor]) -> "SparseTensor":
+        return self._like(function(self.feats))
 
     def _sites(self) -> SiteSet:
         coords, batch_last = self.coords, is_batch_last()
@@ -114,7 +118,7 @@ class SparseTensor:
 
     @kmaps.setter
     def kmaps(self, kmaps: dict[Any, Any]) -> None:
-        self._caches = self._caches.replaced(kmaps=kmaps)
+        self._caches, self._own_kmaps = self._caches.replaced(kmaps=kmaps), {}
 
     # As in TorchSparse, these change the tensor that they return.
 
@@ -141,8 +145,7 @@ class SparseTensor:
         """[*spatial_range, channels], where the range starts with the batch size."""
         if self.spatial_range is None:
             raise ValueError("SparseTensor.dense: the tensor has no spatial_range")
-        batch_size, *shape = self.spatial_range
-        return skt.sparse_to_dense(self.feats, self.coords, shape, batch_size, channels_first=False)
+        return to_dense(self.feats, self.coords, self.spatial_range)
 
     @untraced
     def __add__(self, other: "SparseTensor") -> "SparseTensor":

@@ -1,6 +1,6 @@
 """Replaces itself with `skerry.minkowski`."""
 
-from skerry.minkowski._install import ALIASES
+from skerry.minkowski._install import ALIASES, install
 
 ALIASES.alias(__name__)
-ALIASES.install()
+install()

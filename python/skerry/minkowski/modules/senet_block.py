@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from skerry.minkowski._site_layers import MinkowskiBroadcastMultiplication
+from skerry.minkowski.MinkowskiBroadcast import MinkowskiBroadcastMultiplication
 from skerry.minkowski.MinkowskiNonlinearity import MinkowskiReLU, MinkowskiSigmoid
 from skerry.minkowski.MinkowskiOps import MinkowskiLinear
 from skerry.minkowski.MinkowskiPooling import MinkowskiGlobalPooling

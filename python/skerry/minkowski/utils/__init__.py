@@ -13,6 +13,7 @@ from skerry.minkowski.utils.quantization import (
     sparse_quantize,
     unique_coordinate_map,
 )
+from skerry.minkowski.utils.summary import summary
 
 __all__ = [
     "SparseCollation",
@@ -23,5 +24,6 @@ __all__ = [
     "ravel_hash_vec",
     "sparse_collate",
     "sparse_quantize",
+    "summary",
     "unique_coordinate_map",
 ]

@@ -9,18 +9,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skerry.torch._drop_in import as_tensor, floor_to_int32
+
 
 def batched_coordinates(
     coords: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
 ) -> Tensor:
     """With the batch index in front. For int32, real coordinates are rounded down."""
-    parts = [torch.as_tensor(part) for part in coords]
+    parts = [as_tensor(part) for part in coords]
     if len({part.shape[1:] for part in parts}) != 1 or parts[0].ndim != 2:
         shapes = [list(part.shape) for part in parts]
         raise ValueError(f"batched_coordinates: each must have shape [points, axes], got {shapes}")
-    cells = [part if dtype.is_floating_point else part.floor() for part in parts]
+    if dtype not in (torch.int32, torch.int64, torch.float32, torch.float64):
+        raise ValueError(f"batched_coordinates: dtype must have 32 or 64 bits, got {dtype}")
+    if not dtype.is_floating_point:
+        parts = [floor_to_int32("batched_coordinates", part) for part in parts]
     rows = [
-        torch.nn.functional.pad(part.to(dtype), (1, 0), value=b) for b, part in enumerate(cells)
+        torch.nn.functional.pad(part.to(dtype), (1, 0), value=b) for b, part in enumerate(parts)
     ]
     return torch.cat(rows).to(device or "cpu")
 
@@ -32,14 +37,14 @@ def sparse_collate(
     dtype: torch.dtype = torch.int32,
     device: Any = None,
 ) -> tuple[Any, ...]:
-    sites = batched_coordinates(coords, dtype, device or torch.as_tensor(coords[0]).device)
-    features = torch.cat([torch.as_tensor(part) for part in feats])
+    sites = batched_coordinates(coords, dtype, device or as_tensor(coords[0]).device)
+    features = torch.cat([as_tensor(part) for part in feats])
     if len(features) != len(sites):
         raise ValueError(f"sparse_collate: {len(sites)} coordinates, but {len(features)} features")
     if labels is None:
         return sites, features
     if isinstance(labels[0], np.ndarray | Tensor):
-        return sites, features, torch.cat([torch.as_tensor(part) for part in labels])
+        return sites, features, torch.cat([as_tensor(part) for part in labels])
     return sites, features, list(labels)
 
 
@@ -47,6 +52,11 @@ def batch_sparse_collate(
     data: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
 ) -> tuple[Any, ...]:
     coords, feats, *labels = zip(*data, strict=True)
+    if len(labels) > 1:
+        raise ValueError(
+            "batch_sparse_collate: a sample has coordinates, features and perhaps labels, got "
+            f"{2 + len(labels)} parts"
+        )
     return sparse_collate(coords, feats, labels[0] if labels else None, dtype, device)
 
 

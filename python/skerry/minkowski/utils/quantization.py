@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from skerry.torch._sites import unique_sites
+from skerry.torch._drop_in import as_tensor, floor_to_int32, ravel_hash, sum_dtype, unique_sites
 
 
 def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
@@ -18,14 +18,24 @@ def fnv_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
     return hashes
 
 
-def ravel_hash_vec(arr: NDArray[Any]) -> NDArray[np.uint64]:
-    """Each row's place in the box around them all."""
-    places = (arr - arr.min(0)).astype(np.int64)
-    return np.asarray(np.ravel_multi_index(tuple(places.T), places.max(0) + 1), np.uint64)
+ravel_hash_vec = ravel_hash
 
 
 def unique_coordinate_map(coordinates: Tensor, tensor_stride: object = 1) -> tuple[Tensor, Tensor]:
-    return unique_sites(coordinates)
+    """Each site's first row and each row's site, which no tensor stride changes."""
+    return unique_sites(floor_to_int32("unique_coordinate_map", coordinates))
+
+
+def quantize(coords: Any) -> Any:
+    """`unique_coordinate_map`, for NumPy too."""
+    maps = unique_coordinate_map(as_tensor(coords))
+    return [own.numpy() if isinstance(coords, np.ndarray) else own for own in maps]
+
+
+def quantize_label(coords: Any, labels: Any, ignore_label: int) -> Any:
+    """The same, and each site's label."""
+    _, agreed, rows, inverse = sparse_quantize(coords, None, labels, ignore_label, True, True)
+    return rows, inverse, agreed
 
 
 def _cells_of(points: Any, size: Any) -> Tensor:
@@ -33,12 +43,30 @@ def _cells_of(points: Any, size: Any) -> Tensor:
         raise ValueError(f"sparse_quantize: coordinates must be a matrix, got shape {points.shape}")
     if size is not None:
         # Each library divides by its own rules, so that points on a cell's edge fall as they did.
-        as_own = np.asarray if isinstance(points, np.ndarray) else points.float().new_tensor
-        points = points / (size if np.isscalar(size) else as_own([float(side) for side in size]))
-    cells = torch.tensor(np.floor(points)) if isinstance(points, np.ndarray) else points.floor()
-    if not (cells.abs() < 2**31).all():
-        raise ValueError("sparse_quantize: the cells must be finite and fit int32")
-    return cells.int()
+        sides = size if np.isscalar(size) else torch.as_tensor(size, dtype=torch.float64).tolist()
+        if isinstance(points, np.ndarray):
+            points = points.astype(np.float32) if points.dtype == np.float16 else points
+            points = points / (sides if np.isscalar(size) else np.asarray(sides))
+        else:
+            points = _as_real(points)
+            points = points / (sides if np.isscalar(size) else points.float().new_tensor(sides))
+    return floor_to_int32("sparse_quantize", as_tensor(points))
+
+
+def _as_real(points: Tensor) -> Tensor:
+    """float32, as PyTorch divides integers in, unless that would change them."""
+    if points.is_floating_point():
+        return points.to(sum_dtype(points))
+    wide = points.double()
+    return wide.float() if (wide.abs() <= 2**24).all() else wide
+
+
+def _agreed(labels: Tensor, rows: Tensor, inverse: Tensor, ignore_label: int) -> Tensor:
+    """int32, unless that would change them."""
+    wide = labels.flatten().to(torch.float64 if labels.is_floating_point() else torch.int64)
+    agreed = wide[rows]
+    agreed[inverse[agreed[inverse] != wide]] = ignore_label
+    return agreed.int() if (agreed.int() == agreed).all() else agreed
 
 
 def sparse_quantize(
@@ -66,13 +94,12 @@ def sparse_quantize(
         return (rows, inverse) if return_inverse else rows
     results: list[Any] = [cells[rows]]
     if labels is not None:
-        given = torch.as_tensor(labels, device=device).flatten().int()
-        agreed = given[rows]
-        agreed[inverse[agreed[inverse] != given]] = ignore_label
-        results.append(agreed)
-    results += [rows] * return_index + [inverse] * return_inverse
+        results.append(_agreed(as_tensor(labels).to(device), rows, inverse, ignore_label))
+    maps = [rows] * return_index + [inverse] * return_inverse
     if labels is not None and isinstance(coordinates, np.ndarray):
-        results = [result.int().cpu().numpy() for result in results]
+        results = [result.cpu().numpy() for result in (*results, *(own.int() for own in maps))]
+    else:
+        results += maps
     if features is not None:
         is_numpy = isinstance(features, np.ndarray)
         results.insert(1, features[rows.cpu().numpy() if is_numpy else rows.to(features.device)])

@@ -1,7 +1,5 @@
 """What convolutions and pools share: a window's sizes, and rulebooks kept by `indice_key`."""
 
-import dataclasses
-import operator
 import warnings
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -10,46 +8,21 @@ import torch
 from torch import Tensor
 
 import skerry as sk
+from skerry.spconv.pytorch._keyed import Keyed
 from skerry.spconv.pytorch._sliding import Sliding
-from skerry.spconv.pytorch.core import SparseConvTensor
+from skerry.spconv.pytorch.core import SparseConvTensor, expand_nd
 from skerry.spconv.pytorch.modules import SparseModule
-from skerry.torch._bridge import placed_like, to_torch, untraced
-from skerry.torch._export import hooks
-from skerry.torch._sites import find_sites
+from skerry.torch._drop_in import (
+    SiteSet,
+    find_sites,
+    hooks,
+    placed_like,
+    to_torch,
+    untraced,
+    version_of,
+)
 
 Sizes = int | Iterable[int]
-
-
-@dataclasses.dataclass(frozen=True)
-class Keyed:
-    """What a tensor's `indice_dict` holds for a key."""
-
-    book: sk.Rulebook
-    is_subm: bool
-    dilation: list[int]
-    indices: Tensor  # The input's, when they were last seen to be the rulebook's.
-    version: int | None
-    # The kernel size and the two shapes, if sites past the edge made the rulebook's own differ.
-    stated: tuple[list[int], list[int], list[int]] | None = None
-    is_inherited: bool = False  # Through a sum, after which the key is free again.
-
-    @property
-    def sizes(self) -> tuple[list[int], list[int], list[int]]:
-        book = self.book
-        return self.stated or (list(book.kernel_size), list(book.in_shape), list(book.out_shape))
-
-
-def _version_of(indices: Tensor) -> int | None:
-    return None if indices.is_inference() else indices._version
-
-
-def _is_for(keyed: Keyed, indices: Tensor) -> bool:
-    # On a GPU a comparison waits, so there we go by PyTorch's count of changes where we can.
-    unchanged = keyed.indices is indices and keyed.version == _version_of(indices)
-    if indices.is_cuda and unchanged and keyed.version is not None:
-        return True
-    known = to_torch(keyed.book.in_coords)
-    return known.device == indices.device and torch.equal(known, indices)
 
 
 def _is_rescaled(before: Tensor, after: Tensor) -> bool:
@@ -83,15 +56,18 @@ class Window(SparseModule):
         self.padding = self._per_axis("padding", padding)
         self.dilation = self._per_axis("dilation", dilation)
         self.output_padding = self._per_axis("output_padding", output_padding)
+        is_wrong_step = not self.subm and (min(self.stride) < 1 or min(self.padding) < 0)
+        if is_wrong_step or min(self.kernel_size + self.dilation) < 1:
+            raise self._error(
+                "kernel_size, stride and dilation must be positive, and padding at least 0, got "
+                f"{kernel_size}, {stride}, {dilation} and {padding}"
+            )
 
     def _per_axis(self, name: str, given: Any) -> list[int]:
         try:
-            sizes = [*given] if isinstance(given, Iterable) else [given] * self.ndim
-            if len(sizes) == self.ndim:
-                return [operator.index(size) for size in sizes]
-        except TypeError:
-            pass
-        raise self._error(f"{name} must be one integer or {self.ndim}, got {given!r}")
+            return expand_nd(self.ndim, given)
+        except (TypeError, ValueError):
+            raise self._error(f"{name} must be one integer or {self.ndim}, got {given!r}") from None
 
     def _error(self, message: str) -> ValueError:
         return ValueError(f"{type(self).__name__}: {message}")
@@ -119,10 +95,18 @@ class Window(SparseModule):
         """With `record_voxel_count`: the most rows that an output has had."""
         return self._buffers.get("max_num_voxels_during_training")
 
+    def _note_voxels(self, count: int) -> None:
+        if (most := self.get_max_num_voxels()) is not None:
+            most.clamp_(min=count)
+
     @untraced
     def _has_strided_key(self, x: SparseConvTensor) -> bool:
         keyed: Keyed | None = x.find_indice_pair(self.indice_key)
-        return keyed is not None and not keyed.is_subm and keyed.sizes[0] == self.kernel_size
+        return (
+            keyed is not None
+            and not keyed.window.subm
+            and keyed.window.kernel_size == self.kernel_size
+        )
 
     @untraced
     def _pair(self, x: SparseConvTensor) -> tuple[sk.Rulebook, SparseConvTensor]:
@@ -137,46 +121,42 @@ class Window(SparseModule):
                 if not self.subm:
                     # A copy, since models change indices in place.
                     out.indices, out.spatial_shape = to_torch(book.out_coords).clone(), list(shape)
-            if (most := self.get_max_num_voxels()) is not None:
-                most.clamp_(min=book.num_outputs)
-        hooks.tell("note_pairs", x, book, out)
+            self._note_voxels(book.num_outputs)
+        sliding = x.find_indice_pair(self.indice_key).window if self.inverse else self._sliding
+        hooks.tell("note_pairs", x, book, out, sliding, self.inverse)
         return book, out
 
     def _advance(self, x: SparseConvTensor, indices: Tensor) -> tuple[sk.Rulebook, list[int]]:
-        keyed: Keyed | None = x.find_indice_pair(self.indice_key)
-        if keyed is not None and keyed.is_inherited:
-            keyed = None
-        if keyed is not None:
-            if not (self.subm and keyed.is_subm):
+        keyed = self._claim_key(x, indices)
+        if list(keyed.book.in_shape) != x.spatial_shape:
+            self._warn_of_edge(x)
+        return keyed.book, keyed.out_shape
+
+    def _claim_key(self, x: SparseConvTensor, indices: Tensor) -> Keyed:
+        known: Keyed | None = x.find_indice_pair(self.indice_key)
+        keyed = None
+        if known is not None and not known.is_inherited:
+            if not (self.subm and known.window.subm):
                 raise self._error(
                     f"indice_key {self.indice_key!r} is taken: only SubM layers can share one"
                 )
-            self._check_same("dilation", keyed.dilation, self.dilation)
-            self._check_agrees(x, keyed, keyed.sizes[1], keyed.book.num_inputs)
-        if keyed is not None and _is_for(keyed, indices):
-            book, stated = keyed.book, keyed.stated
-        else:
-            book, stated = self._build(x, indices)
-        keyed = Keyed(book, self.subm, self.dilation, indices, _version_of(indices), stated)
+            self._check_same("dilation", known.window.dilation, self.dilation)
+            self._check_agrees(x, known, known.in_shape, len(known.sites))
+            keyed = known.seen_as(indices)
+        if keyed is None:
+            sites = SiteSet(indices if self.indice_key is None else indices.clone())
+            shapes = x.spatial_shape, self._sliding.out_shape(x.spatial_shape)
+            keyed = Keyed(sites, self._sliding, *shapes, indices, version_of(indices))
         if self.indice_key is not None:
             x.indice_dict = {**x.indice_dict, self.indice_key: keyed}
-        return book, keyed.sizes[2]
+        return keyed
 
-    def _build(self, x: SparseConvTensor, indices: Tensor) -> tuple[sk.Rulebook, Any]:
-        window = Sliding(
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.output_padding,
-            self.subm,
-            self.transposed,
-        )
-        try:
-            return window.rulebook(indices, x.spatial_shape), None
-        except IndexError:
-            if (indices < 0).any() or (indices[:, 1:] > indices.new_tensor(x.spatial_shape)).any():
-                raise
+    @property
+    def _sliding(self) -> Sliding:
+        sizes = self.kernel_size, self.stride, self.padding, self.dilation, self.output_padding
+        return Sliding(*sizes, self.subm, self.transposed)
+
+    def _warn_of_edge(self, x: SparseConvTensor) -> None:
         if not getattr(x, "_is_known_past_edge", False):
             warnings.warn(
                 f"{type(self).__name__}: some indices equal spatial_shape {x.spatial_shape}, so "
@@ -184,18 +164,16 @@ class Window(SparseModule):
                 stacklevel=2,
             )
             vars(x)["_is_known_past_edge"] = True
-        book, shape = window.rulebook_past_edge(indices, x.spatial_shape)
-        return book, (self.kernel_size, x.spatial_shape, shape)
 
     def _invert(self, x: SparseConvTensor, indices: Tensor) -> tuple[sk.Rulebook, list[int]]:
         keyed: Keyed | None = x.find_indice_pair(self.indice_key)
-        if keyed is None or keyed.is_subm:
-            keys = [key for key, entry in x.indice_dict.items() if not entry.is_subm]
+        if keyed is None or keyed.window.subm:
+            keys = [key for key, entry in x.indice_dict.items() if not entry.window.subm]
             raise self._error(
                 "indice_key must be that of an earlier regular convolution or pool, one of "
                 f"{keys}, got {self.indice_key!r}"
             )
-        self._check_agrees(x, keyed, keyed.sizes[2], keyed.book.num_outputs)
+        self._check_agrees(x, keyed, keyed.out_shape, keyed.book.num_outputs)
         expected = to_torch(keyed.book.out_coords)
         if not torch.equal(expected, indices):
             rows = find_sites(indices, expected)
@@ -206,10 +184,10 @@ class Window(SparseModule):
                 raise self._error(
                     f"indice_key {self.indice_key!r} gave the site {site}, which the input lacks"
                 )
-        return keyed.book.inverse(), keyed.sizes[1]
+        return keyed.book.inverse(), keyed.in_shape
 
     def _check_agrees(self, x: SparseConvTensor, keyed: Keyed, shape: list[int], rows: int) -> None:
-        self._check_same("kernel_size", keyed.sizes[0], self.kernel_size)
+        self._check_same("kernel_size", keyed.window.kernel_size, self.kernel_size)
         self._check_same("spatial_shape", shape, x.spatial_shape)
         self._check_same("row count", rows, x.indices.shape[0])
 

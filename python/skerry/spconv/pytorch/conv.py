@@ -12,12 +12,9 @@ import skerry as sk
 import skerry.torch as skt
 from skerry.spconv._options import refuse
 from skerry.spconv.core import ConvAlgo
-from skerry.spconv.pytorch._epilogue import find_norm, fold
 from skerry.spconv.pytorch._window import Sizes, Window
 from skerry.spconv.pytorch.core import SparseConvTensor
-from skerry.torch._bridge import untraced
-from skerry.torch._conv import infer_conv, is_inference
-from skerry.torch._features import Features, can_fuse
+from skerry.torch._drop_in import Chain, infer_conv, is_inference, untraced
 
 _ACTIVATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "ReLU": lambda x, _: x.relu(),
@@ -152,28 +149,17 @@ class SparseConvolution(Window):
             )
 
     def _run_with(self, input: Any, following: list[nn.Module]) -> tuple[Any, int] | None:
-        found = find_norm(self, following)
         is_plain = type(self).forward is SparseConvolution.forward and not self.conv1x1
         has_activation = getattr(self.act_type, "name", "None_") != "None_"
-        if not (found and is_plain and isinstance(input, SparseConvTensor)) or has_activation:
+        if not (is_plain and isinstance(input, SparseConvTensor)) or has_activation:
             return None
-        norm, relu = found
-        # Folding a bias into the shift would round differently.
-        can_fold = self.bias is None and self.groups == 1
-        epilogue = fold(norm, relu, input.features, self.out_channels) if can_fold else None
-        if epilogue is None and (not norm.training or torch.compiler.is_compiling()):
+        if (chain := Chain.after(self, following, input.features)) is None:
             return None
         self._check_input(input)
         book, out = self._pair(input)
         weight = self._weight_for(book)
-        if epilogue is not None:
-            out.features = infer_conv(out.features, weight, book, *epilogue)
-            return out, 1 + relu
-        rows = Features(out.features).convolved(weight, book, self.bias, True, self.groups)
-        if not can_fuse(rows.like, norm):
-            return out.replace_feature(rows.expose()), 0
-        rows = rows.normalised(norm)
-        return out.replace_feature((rows.rectified(True) if relu else rows).expose()), 1 + relu
+        out.features, done = chain.run(out.features, weight, book, self.bias, self.groups)
+        return out, done
 
     def extra_repr(self) -> str:
         channels = f"{self.in_channels}, {self.out_channels}"

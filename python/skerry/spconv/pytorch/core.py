@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Hashable, Iterable
+import operator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, SupportsInt
 
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 import skerry.torch as skt
 from skerry.spconv._options import refuse
 from skerry.spconv.core import ConvAlgo
-from skerry.torch._export import hooks
+from skerry.torch._drop_in import hooks
 
 
 class SparseConvTensor:
@@ -63,6 +64,10 @@ class SparseConvTensor:
         self._features = features
 
     @property
+    def is_quantized(self) -> bool:
+        return self.features.is_quantized
+
+    @property
     def spatial_size(self) -> int:
         return math.prod(self.spatial_shape)
 
@@ -76,6 +81,12 @@ class SparseConvTensor:
         twin = self.shadow_copy()
         twin._features = feature
         return twin
+
+    def _map_features(self, function: Callable[[Tensor], Tensor]) -> "SparseConvTensor":
+        return self.replace_feature(function(self.features))
+
+    def minus(self) -> "SparseConvTensor":
+        return self.replace_feature(-self.features)
 
     def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
         """The chosen rows, for which no rulebook holds any more."""
@@ -101,3 +112,15 @@ class SparseConvTensor:
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"
+
+
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Iterable[int]) -> Tensor:
+    """Zeros, with the updates at the places along the last axis of `indices`."""
+    return updates.new_zeros(*shape).index_put_(indices.long().unbind(-1), updates)
+
+
+def expand_nd(ndim: int, val: Any) -> list[int]:
+    sizes = [*val] if isinstance(val, Iterable) else [val] * ndim
+    if len(sizes) != ndim:
+        raise ValueError(f"expand_nd: expected one integer or {ndim}, got {val!r}")
+    return [operator.index(size) for size in sizes]

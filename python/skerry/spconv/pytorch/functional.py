@@ -5,10 +5,7 @@ from dataclasses import replace
 import torch
 
 from skerry.spconv.pytorch.core import SparseConvTensor
-from skerry.torch._bridge import untraced
-from skerry.torch._export import hooks
-from skerry.torch._pool import pool_rows
-from skerry.torch._sites import unique_sites
+from skerry.torch._drop_in import hooks, pool_rows, unique_sites, untraced
 
 __all__ = ["sparse_add", "sparse_add_hash_based"]
 

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from skerry.spconv.pytorch.core import SparseConvTensor
+from skerry.torch._drop_in import OnFeatures
 
 
 class SparseModule(nn.Module):
@@ -22,24 +23,15 @@ class SparseModule(nn.Module):
         return None
 
 
-class _OnFeatures(nn.Module):
-    """Lets the PyTorch module that follows it among a class's bases take sparse tensors too."""
-
-    def forward(self, input: Any) -> Any:
-        if isinstance(input, SparseConvTensor):
-            return input.replace_feature(super().forward(input.features))
-        return super().forward(input)
-
-
-class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+class SparseBatchNorm(OnFeatures, nn.BatchNorm1d):
     pass
 
 
-class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+class SparseSyncBatchNorm(OnFeatures, nn.SyncBatchNorm):
     pass
 
 
-class SparseReLU(_OnFeatures, nn.ReLU):
+class SparseReLU(OnFeatures, nn.ReLU):
     pass
 
 
@@ -68,7 +60,13 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
 
 
 def is_spconv_module(module: nn.Module) -> bool:
-    return isinstance(module, SparseModule | _OnFeatures)
+    return isinstance(module, SparseModule | OnFeatures)
+
+
+def is_sparse_conv(module: nn.Module) -> bool:
+    from skerry.spconv.pytorch.conv import SparseConvolution  # It imports this module.
+
+    return isinstance(module, SparseConvolution)
 
 
 class SparseSequential(SparseModule):

@@ -1,37 +1,19 @@
 """spconv's index functions."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from skerry.spconv._options import refuse
 from skerry.spconv.core import ConvAlgo
-from skerry.spconv.pytorch._sliding import Sliding
-from skerry.torch._bridge import placed_like, to_torch, untraced
+from skerry.spconv.pytorch._sliding import (
+    Sizes,
+    Sliding,
+    get_conv_output_size,
+    get_deconv_output_size,
+)
+from skerry.torch._drop_in import placed_like, to_torch, untraced
 
 __all__ = ["ConvAlgo", "get_conv_output_size", "get_deconv_output_size", "get_indice_pairs"]
-
-Sizes = Sequence[int]
-
-
-def get_conv_output_size(
-    input_size: Sizes, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
-) -> list[int]:
-    axes = zip(input_size, kernel_size, stride, padding, dilation, strict=True)
-    return [1 if k == -1 else (n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
-
-
-def get_deconv_output_size(
-    input_size: Sizes,
-    kernel_size: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    output_padding: Sizes,
-) -> list[int]:
-    axes = zip(input_size, kernel_size, stride, padding, dilation, output_padding, strict=True)
-    return [(n - 1) * s - 2 * p + d * (k - 1) + 1 + extra for n, k, s, p, d, extra in axes]
 
 
 @untraced

@@ -9,8 +9,7 @@ from torch import nn
 from skerry.spconv.pytorch.core import SparseConvTensor
 from skerry.spconv.pytorch.functional import sparse_add
 from skerry.spconv.pytorch.modules import SparseModule
-from skerry.torch._bridge import untraced
-from skerry.torch._export import hooks
+from skerry.torch._drop_in import hooks, untraced
 
 
 @untraced

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from skerry.spconv._options import refuse
 from skerry.spconv._voxel_grid import VoxelGrid
-from skerry.torch._bridge import placed_like, plain, to_torch
+from skerry.torch._drop_in import placed_like, plain, to_torch
 
 __all__ = ["PointToVoxel", "gather_features_by_pc_voxel_id"]
 
@@ -42,7 +42,7 @@ class PointToVoxel(VoxelGrid):
         refuse(self, empty_mean=(empty_mean, False))
         cloud = plain(pc)
         with placed_like(cloud):
-            voxels = self._voxelize(cloud)
+            voxels = self._voxelize(cloud if cloud.dtype == torch.float32 else cloud.double())
             owners, counts, coords = map(
                 to_torch, (voxels.point_to_voxel, voxels.counts, voxels.coords)
             )

@@ -1,15 +1,17 @@
-"""Builds steps, and writes those that the outputs need as docs/network-format.md describes."""
+"""The steps that have been recorded."""
 
-import json
+import functools
 import math
-from collections.abc import Hashable, Iterable
-from typing import Any
+import operator
+from collections.abc import Hashable
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from skerry.torch._export.frames import users_line
 from skerry.torch._export.memory import identity_of
-from skerry.torch._export.values import Rows, Sites, Step, UnrecordableError
+from skerry.torch._export.values import Link, Operand, Origin, Rows, Sites, Step, UnrecordableError
 
 
 class Graph:
@@ -21,19 +23,52 @@ class Graph:
     def add(
         self,
         op: str,
-        *inputs: Step,
+        *inputs: Operand,
         sites: Sites | None = None,
         channels: int | None = None,
+        gives: torch.dtype | None = None,
         **fields: Any,
     ) -> Step:
-        if sites is None and any(step.sites is not inputs[0].sites for step in inputs):
-            raise UnrecordableError("its operands are on different sites")
+        """By default it is on its inputs' sites, as wide as the widest, and gives features."""
+        steps = [step for step in inputs if isinstance(step, Step)]
+        if sites is None and any(step.sites is not steps[0].sites for step in steps):
+            steps = self._on_same_rows(steps)
+            inputs = (*steps,)
         if any(isinstance(value, float) and not math.isfinite(value) for value in fields.values()):
             raise UnrecordableError("a parameter is not finite")
         given = {key: self._keep(value) for key, value in fields.items() if value is not None}
-        width = max(step.channels for step in inputs) if channels is None else channels
-        self.steps.append(Step(op, [*inputs], sites or inputs[0].sites, width, given, self.scope))
-        return self.steps[-1]
+        width = max(step.channels for step in steps) if channels is None else channels
+        on = sites or steps[0].sites
+        # Rows that were moved onto sites depend on where those are.
+        start = Origin(has_input=bool(steps) and on is not steps[0].sites)
+        origin = functools.reduce(operator.or_, (step.origin for step in steps), start)
+        step = Step(op, [*inputs], on, width, given, gives, origin, self.scope, users_line())
+        self.steps.append(step)
+        return step
+
+    def _on_same_rows(self, steps: list[Step]) -> list[Step]:
+        """An argument's rows go with another's, or with a global pool's, if there are as many."""
+        onto = min((step.sites for step in steps), key=lambda sites: sites.is_argument)
+        for own in dict.fromkeys(step.sites for step in steps if step.sites is not onto):
+            is_item_list = onto.is_argument or onto.link.op == "batch_sites"
+            if not (own.is_argument and is_item_list and own.count == onto.count):
+                raise UnrecordableError("its operands are on different sites")
+            if onto.is_argument:
+                self.move(own, onto)
+        return [
+            step
+            if step.sites is onto
+            else self.take(Rows.of(step), Link("batch_index", [onto, step.sites]), onto).step
+            for step in steps
+        ]
+
+    def move(self, argument: Sites, onto: Sites) -> None:
+        """From here on, and in all that is recorded, its rows are those of `onto`."""
+        for step in self.steps:
+            if step.sites is argument:
+                step.sites = onto
+                if step.op == "input_rows":  # Other steps may name the list that it began with.
+                    cast(Sites, step.inputs[0]).link = onto.link
 
     def _keep(self, value: Any) -> Any:
         """A copy, since the model may go on to change it. A module called twice gets one copy."""
@@ -45,83 +80,33 @@ class Graph:
         return self._copies[key]
 
     def gather(self, rows: Rows) -> Step:
-        """A step whose channels are the elements of a row, in order."""
-        indices = rows.columns.flatten().tolist()
-        if indices == list(range(rows.step.channels)):
-            return rows.step
-        if not indices:
+        """A step whose features are the elements of a row, in order."""
+        step = rows.step if rows.step.dtype is None else self.add("cast", rows.step)
+        if rows.is_whole:
+            return step
+        if not (indices := rows.columns.flatten().tolist()):
             raise UnrecordableError("an operand has no channels")
-        return self.add("columns", rows.step, channels=len(indices), indices=indices)
+        return self.add("columns", step, channels=len(indices), indices=indices)
+
+    def exact(self, rows: Rows) -> Step:
+        """The same, and masks and integers stay what they are."""
+        if rows.step.dtype in (None, torch.float64):
+            return self.gather(rows)
+        if not rows.is_whole:
+            raise UnrecordableError(f"it chooses among the channels of {rows.step.dtype}")
+        return rows.step
 
     def apply(self, op: str, rows: Rows, **fields: Any) -> Rows:
         return Rows.of(self.add(op, self.gather(rows), **fields), rows.columns.shape)
 
-    def write(self, dtype: torch.dtype, outputs: dict[str, tuple[Step, str]]) -> tuple[str, Any]:
-        """The JSON and the tensors."""
-        needed = {step for step, _ in outputs.values()}
-        for step in reversed(self.steps):
-            if step in needed:
-                needed.update(step.inputs)
-        first, *rest = [self.steps[0], *(step for step in self.steps[1:] if step in needed)]
-        names = {first: "input"}
-        taken = {"input"}
-        tensors: dict[int, tuple[str, Tensor]] = {}
-        steps, sets = [], _NamedSites(first.sites)
-        for step in rest:
-            name = names[step] = next(name for name in _names_for(step) if name not in taken)
-            taken.add(name)
-            fields = {
-                key: tensors.setdefault(id(value), (f"{name}.{key}", value))[0]
-                if isinstance(value, Tensor)
-                else sets.naming(value)
-                for key, value in step.fields.items()
-            }
-            inputs = [names[source] for source in step.inputs]
-            steps.append({"name": name, "op": step.op, "inputs": inputs, **fields})
-        shape = first.sites.shape
-        graph = {
-            "input": {
-                "dtype": str(dtype).removeprefix("torch."),
-                **({"shape": shape} if any(shape) else {"axes": len(shape)}),
-                "channels": first.channels,
-            },
-            **({"sites": sets.entries} if sets.entries else {}),
-            "steps": steps,
-            "outputs": [
-                {"name": name, "step": names[step], "kind": kind}
-                for name, (step, kind) in outputs.items()
-            ],
-        }
-        return json.dumps(graph, separators=(",", ":")), dict(tensors.values())
+    def take(self, rows: Rows, index: Operand, onto: Sites) -> Rows:
+        step = self.exact(rows)
+        taken = self.add("take", step, index, sites=onto, gives=step.dtype)
+        return Rows.of(taken, rows.columns.shape)
 
-
-class _NamedSites:
-    """The entries of "sites", for those that some step is put onto."""
-
-    def __init__(self, first: Sites) -> None:
-        self.entries: list[dict[str, Any]] = []
-        self._names = {first: "input"}
-
-    def naming(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self.naming(item) for key, item in value.items()}
-        if not isinstance(value, Sites):
-            return value
-        if value not in self._names:
-            if value.derivation is None:
-                raise ValueError("export: cannot record sites that come from a global pool's")
-            sources = [self.naming(source) for source in value.derivation[0]]
-            self._names[value] = f"sites{len(self._names)}"
-            self.entries.append(
-                {"name": self._names[value], "from": sources, **value.derivation[1]}
-            )
-        return self._names[value]
-
-
-def _names_for(step: Step) -> Iterable[str]:
-    """The module's own name goes to the step that has its parameters."""
-    if step.scope and any(isinstance(value, Tensor) for value in step.fields.values()):
-        yield step.scope
-    name = f"{step.scope}.{step.op}".lstrip(".")
-    yield name
-    yield from (f"{name}_{number}" for number in range(2, 2**31))
+    def repeat_onto(self, rows: Rows, onto: Sites) -> Rows:
+        """For an argument with one row, which PyTorch broadcasts."""
+        own = rows.step.sites
+        if not own.is_argument or own.count != 1 or (onto.is_argument and onto.count == 1):
+            return rows
+        return self.take(rows, Link("first_index", [onto, own]), onto)

@@ -1,13 +1,14 @@
 """The value of each tensor, kept by storage, so that a write is seen through every view."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from skerry.torch._export.values import Rows, Step, Unknown, Value
+from skerry.torch._internals import version_of
 
 
 @dataclasses.dataclass
@@ -29,7 +30,7 @@ def _view(tensor: Tensor) -> Hashable:
 
 def identity_of(tensor: Tensor) -> Hashable:
     """The same for the same elements, until they are written."""
-    return _key(tensor), _view(tensor), 0 if tensor.is_inference() else tensor._version
+    return _key(tensor), _view(tensor), version_of(tensor)
 
 
 class Memory:
@@ -43,7 +44,11 @@ class Memory:
 
     def add(self, tensor: Tensor, value: Value) -> None:
         """For a new tensor, or a new view."""
-        hidden = value if isinstance(value, Unknown) else Unknown("a view was made out of sight")
+        hidden = (
+            value
+            if isinstance(value, Unknown)
+            else Unknown("a view made out of sight", value.origin)
+        )
         self._storages.setdefault(_key(tensor), _Storage({}, hidden)).views[_view(tensor)] = value
 
     def add_unknown(self, tensor: Tensor, unknown: Unknown) -> None:
@@ -51,6 +56,10 @@ class Memory:
         storage = self._storages.get(_key(tensor))
         if not (storage and isinstance(storage.views.get(_view(tensor)), Unknown)):
             self.add(tensor, unknown)
+
+    def change(self, new_value: Callable[[Value], Value]) -> None:
+        for storage in self._storages.values():
+            storage.views = {view: new_value(value) for view, value in storage.views.items()}
 
     def spoil(self, tensor: Tensor, unknown: Unknown) -> None:
         """For a write that has no step."""

@@ -1,6 +1,10 @@
 """Where the recorder listens: to the user's calls, to the ops under them, and to modules."""
 
 import contextlib
+import functools
+import operator
+import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,16 +12,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as all_modules
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from skerry.torch._export import hooks
-from skerry.torch._export.numbers import Traced, traced
-from skerry.torch._export.recorder import Recorder, leaves, tensors_in
-from skerry.torch._export.values import Dense, Rows, Sites
+from skerry.torch._export.frames import is_trusted
+from skerry.torch._export.numbers import Source, Traced, plain, retire, traced
+from skerry.torch._export.recorder import Recorder
+from skerry.torch._export.rules import leaves, module_rule_of, tensors_in
+from skerry.torch._export.sizes import answer, caller_of_len, traced_shape
+from skerry.torch._export.values import Origin, Rows, Sites, Unknown
+from skerry.torch._internals import TorchDispatchMode, after_every_module
 
 _GIVE_VALUES = {"numpy", "tolist", "__array__", "__dlpack__"}
-_TAKE_SHAPES = {"view", "reshape", "expand", "unflatten", "broadcast_to"}
-_SITES = frozenset({"sites"})
+_TAKE_SHAPES = {"view", "reshape", "expand", "unflatten", "broadcast_to", "repeat"}
+_GIVE_NUMBERS = {"item", "__int__", "__index__", "__float__", "__bool__", "__contains__"}
+_GIVE_NUMBERS |= {"equal", "allclose", "is_nonzero"}
+_TAKE_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+_SPLIT_ROWS = {"unbind", "split", "chunk", "tensor_split", "vsplit"}
+_GIVE_MEMORY = {"untyped_storage", "storage"}
 
 
 class _Ops(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -39,60 +50,75 @@ class _Calls(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder, kwargs = hooks.recorder(), kwargs or {}
         if recorder is None:
-            return func(*args, **kwargs)
+            return func(*plain(args), **plain(kwargs))
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", "")
         recorder.function, recorder.arguments = name, args
-        result = func(*args, **kwargs)
+        is_method = args and isinstance(args[0], Tensor)
+        result = func(*plain(args), **plain(kwargs))
         with hooks.recording(None):
-            return _after_call(recorder, name, args, kwargs, result)
+            value = recorder.memory.get(args[0]) if is_method else None
+            _note_numbers(recorder, name, value, args, kwargs, result)
+        return _as_given(recorder, name, value, args, kwargs, result) if value else result
 
 
-def _after_call(recorder: Recorder, name: str, args: Any, kwargs: Any, result: Any) -> Any:
-    value = recorder.memory.get(args[0]) if args and isinstance(args[0], Tensor) else None
-    if value and name in ("shape", "size"):
-        dim = args[1] if len(args) > 1 else kwargs.get("dim")
-        sizes = _traced_shape(value, args[0])
-        return sizes if dim is None else sizes[dim]
-    if value and name == "numel" and isinstance(value, Rows | Sites):
-        return traced(result, "the number of sites", _SITES)
-    if isinstance(value, Rows | Sites) and name == "__len__":
-        recorder.note_size("len()")
-    if value and name == "item":
-        return traced(result, ".item()")
+def _as_given(
+    recorder: Recorder, name: str, value: Any, args: Any, kwargs: Any, result: Any
+) -> Any:
+    """The result of a method of a traced tensor, as the model gets it."""
+    if name == "item":
+        return traced(result, Source(".item()", is_other=True))
+    if name == "__len__" and (caller := caller_of_len()) is not None:
+        length = traced_shape(value, args[0].shape)[0]
+        if isinstance(length, Traced):
+            recorder.note_len(caller, length.source)
+    if isinstance(value, Rows | Sites) and name in _SPLIT_ROWS and value.origin.has_input:
+        with hooks.recording(None):
+            if result and isinstance(recorder.memory.get(result[0]), Unknown):
+                recorder.note_branch(f"{name}, whose number of parts follows the number of sites,")
+    if name in _GIVE_MEMORY and not is_trusted(sys._getframe(2)):
+        recorder.note_branch(f".{name}()")
+    return answer(name, value, args, kwargs, result)
+
+
+def _note_numbers(
+    recorder: Recorder, name: str, value: Any, args: Any, kwargs: Any, result: Any
+) -> None:
     is_real = value is not None and args[0].is_floating_point()
     # Rulebooks take their coordinates through DLPack, and are checked where they are used.
-    if value and name in _GIVE_VALUES and (is_real or name != "__dlpack__"):
+    gives_values = value and name in _GIVE_VALUES and (is_real or name != "__dlpack__")
+    if gives_values:
         recorder.note_values([args[0]])
+    if (gives_values or name in _GIVE_NUMBERS) and not is_trusted(sys._getframe(2)):
+        for read in filter(None, map(recorder.memory.get, tensors_in(args))):
+            if not read.origin.has_input:
+                recorder.note_argument_read(f".{name.strip('_')}()", read.origin)
+    number = next((leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Traced)), None)
     cause = None
-    if name not in _TAKE_SHAPES and "." not in name:
-        number = next((leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Traced)), None)
-        cause = None if number is None else f"it uses {number.origin}"
+    if number is not None and not (value and name in _TAKE_SHAPES) and "." not in name:
+        cause = f"it uses {number.source.what}"
     if isinstance(value, Rows) and _bounds_sites(name, args):
         cause = "it chooses sites"
-    if cause and recorder.input is not None:
+    if name in _TAKE_LISTS:
+        lists = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, list | tuple)]
+        if any(map(recorder.memory.get, tensors_in(lists))):
+            cause = "it copies the values of a list of tensors"
+    if cause:
+        given = filter(None, map(recorder.memory.get, tensors_in((args, kwargs))))
+        start = Origin(has_input=recorder.input is not None)
+        origin = functools.reduce(operator.or_, (value.origin for value in given), start)
+        unknown = recorder.unknown(name.strip("_"), cause, origin)
         for tensor in tensors_in(args[0] if name == "__setitem__" else result):
-            recorder.memory.add(tensor, recorder.unknown(name.strip("_"), cause))
-    return result
+            recorder.memory.add(tensor, unknown)
 
 
 def _bounds_sites(name: str, args: Any) -> bool:
     """`x[:1000]` does nothing to a smaller example, so no op shows it."""
     if name not in ("__getitem__", "__setitem__"):
         return False
-    first = next(leaves(args[1]), None)
+    first = plain(args[1][0] if isinstance(args[1], tuple) and args[1] else args[1])
     return isinstance(first, slice) and bool(first.start or first.stop is not None or first.step)
-
-
-def _traced_shape(value: Any, tensor: Tensor) -> torch.Size:
-    sizes = list(tensor.shape)
-    if isinstance(value, Rows | Sites):
-        sizes[0] = traced(sizes[0], "the number of sites", _SITES)
-    for number, axis in enumerate(value.axes if isinstance(value, Dense) else []):
-        if names := frozenset(factor for factor in axis if isinstance(factor, str)):
-            sizes[number] = traced(sizes[number], "a size of the grid", names)
-    return torch.Size(sizes)
 
 
 def refuse_training(module: nn.Module, name: str) -> None:
@@ -104,7 +130,8 @@ def refuse_training(module: nn.Module, name: str) -> None:
 @contextlib.contextmanager
 def _naming_modules(recorder: Recorder, model: Any) -> Iterator[None]:
     names: dict[nn.Module, str] = {}
-    scopes = []
+    scopes, thread = [], threading.get_ident()
+    paused: list[tuple[nn.Module, contextlib.ExitStack]] = []  # In a module that has a rule.
 
     def learn(root: nn.Module) -> None:
         for name, module in root.named_modules():
@@ -115,12 +142,18 @@ def _naming_modules(recorder: Recorder, model: Any) -> Iterator[None]:
             if module not in names:
                 learn(module)
             # One that is made on the spot, such as `nn.ReLU()(x)`, is always in training mode.
-            if module._parameters or module._buffers:
+            if [*module.parameters(recurse=False), *module.buffers(recurse=False)]:
                 refuse_training(module, names[module])
             scopes.append(recorder.graph.scope)
             recorder.graph.scope = names[module] or recorder.graph.scope
+            if module_rule_of(module):
+                paused.append((module, contextlib.ExitStack()))
+                paused[-1][1].enter_context(hooks.recording(None))
 
-    def leave(*_: Any) -> None:
+    def leave(module: nn.Module, args: Any, kwargs: Any, out: Any) -> None:
+        if paused and paused[-1][0] is module and threading.get_ident() == thread:
+            with paused.pop()[1]:
+                recorder.run_module(module_rule_of(module), module, args, kwargs, out)
         if hooks.recorder() is recorder:
             recorder.graph.scope = scopes.pop()
 
@@ -128,7 +161,7 @@ def _naming_modules(recorder: Recorder, model: Any) -> Iterator[None]:
         learn(model)
     with (
         all_modules.register_module_forward_pre_hook(enter),
-        all_modules.register_module_forward_hook(leave),
+        after_every_module(leave),
     ):
         yield
 
@@ -136,6 +169,7 @@ def _naming_modules(recorder: Recorder, model: Any) -> Iterator[None]:
 @contextlib.contextmanager
 def listening(recorder: Recorder, model: Any) -> Iterator[None]:
     with (
+        contextlib.ExitStack() as afterwards,
         torch.compiler.set_stance("force_eager"),
         torch.no_grad(),
         _naming_modules(recorder, model),
@@ -143,4 +177,5 @@ def listening(recorder: Recorder, model: Any) -> Iterator[None]:
         _Ops(),  # type: ignore[no-untyped-call]
         hooks.recording(recorder),
     ):
+        afterwards.callback(retire, recorder.sizes)
         yield

@@ -1,115 +1,51 @@
 """Follows one call op by op. Whatever has no step is `Unknown`, as is all that comes of it."""
 
-from collections.abc import Iterator, Sequence
+import functools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import skerry as sk
-from skerry.torch._export.graph import Graph
+from skerry.torch._export import masks, row_ops, sparse_ops, views
+from skerry.torch._export.arguments import named_tensors, tensors_of
+from skerry.torch._export.frames import users_frame
 from skerry.torch._export.layers import Layers
-from skerry.torch._export.memory import Memory
-from skerry.torch._export.row_ops import RULES, TAKE_NUMBERS
-from skerry.torch._export.sparse_ops import SparseRules, sites_of
-from skerry.torch._export.values import (
-    Dense,
-    Rows,
-    Sites,
-    Step,
-    Unknown,
-    UnrecordableError,
-    Value,
-    users_frame,
-    users_line,
-)
-from skerry.torch._export.views import COPIES, VIEWS, view_dense, view_rows
+from skerry.torch._export.record import Record
+from skerry.torch._export.rules import RULES, Call, leaves, tensors_in
+from skerry.torch._export.values import Origin, Rows, Step, Unknown, UnrecordableError, Value
 from skerry.torch._handle import plan_of
+from skerry.torch._internals import op_name, written_by
+
+__all__ = ["Recorder", "sparse_ops"]  # Importing it fills the table.
 
 # These take only the dtype and the device of their first operand.
 _FACTORIES = {"new_zeros", "new_ones", "new_full", "new_empty"}
 _HAVE_OWN_NUMBERS = {"normalize", "rms_norm", "softsign", "square"}
+_TAKE_NUMBERS = {*row_ops.TAKE_NUMBERS, *masks.COMPARISONS}
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
-
-
-def op_name(func: Any) -> str:
-    """That of its form that is not in place."""
-    name: str = func.overloadpacket.__name__
-    return name.removesuffix("_")
-
-
-class Recorder:
+class Recorder(Record):
     def __init__(self) -> None:
-        self.graph = Graph()
-        self.memory = Memory()
-        self.input: Tensor | None = None
+        super().__init__()
         self.function = ""  # The user's call that is under way, and its arguments.
         self.arguments: Sequence[Any] = ()
-        self.reading: Unknown | None = None  # The first time that Python was given values...
-        self.escape: Unknown | None = None  # ...the first since the input was made...
-        self.branch: Unknown | None = None  # ...and the first `if` on them.
-        self.sparse = SparseRules(self.graph)
         self.layers = Layers(self)
 
-    def unknown(self, what: str, why: str = "") -> Unknown:
-        module = f" in '{self.graph.scope}'" if self.graph.scope else ""
-        return Unknown(f"{what}{module} at {users_line()}{why and ': '}{why}")
-
-    def note_reading(self, what: str, is_real: bool = True) -> None:
-        """Sizes such as `coords.max() + 96` are the caller's, if they come before the input."""
-        unknown = self.unknown(what, "Python's own numbers cannot be followed")
-        if self.input is not None:
-            self.escape = self.escape or unknown
-        if self.input is not None or is_real:
-            self.reading = self.reading or unknown
-
-    def note_size(self, what: str) -> None:
-        """For a plain number, as `len` must give. Most go into a shape, where they do no harm."""
-        self.reading = self.reading or self.unknown(what, "it may have become a constant")
-
-    def note_branch(self, what: str) -> None:
-        if self.input is not None:
-            self.branch = self.branch or self.unknown(what, "what follows depends on the example")
-            self.escape = self.escape or self.branch
-
-    def note_sparse(self, features: Any, coords: Any, shape: Any) -> None:
-        """The first sparse tensor is the input."""
-        if self.input is not None:
-            return
-        if not (
-            isinstance(features, Tensor) and features.ndim == 2 and features.is_floating_point()
-        ):
-            raise ValueError("export: the input's features must be a real [sites, channels] tensor")
-        sites = sites_of(coords, shape)
-        self.input = features
-        step = self.graph.add("input", sites=sites, channels=features.shape[1])
-        self.memory.add(features, Rows.of(step))
-        if isinstance(coords, Tensor):
-            self.memory.add(coords, sites)
-
     def has_rule(self, func: Any) -> bool:
-        return op_name(func) in (*RULES, *VIEWS, *COPIES, *self.sparse.by_name)
+        return f"{func.namespace}::{op_name(func)}" in RULES
 
     def run(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = op_name(func)
-        if func.namespace == "skerry" and self.input is None:
+        if func.namespace == "skerry" and self.input is None and self.has_rule(func):
             self._find_input(name, args)
         values = {id(tensor): self.memory.get(tensor) for tensor in tensors_in((args, kwargs))}
         traced = [value for value in values.values() if value and name not in _FACTORIES]
         result = func(*args, **kwargs)
-        written = _written_by(func, args, kwargs)
-        unknown = self._unknown_among(name, traced)
+        written = tensors_in(written_by(func, args, kwargs))
+        unknown = self._unknown_among(self._called(name), traced)
         if not traced:
             unknown = self._doubt_constant(func, args, bool(values))
         elif not tensors_in(result) and not written:
@@ -117,12 +53,12 @@ class Recorder:
                 self._note_scalar(tensors_in(args))
         elif unknown is None:
             try:
-                self._record(
-                    func, _replace(args, values), _replace(kwargs, values), result, written
-                )
+                asked = list(leaves(self.arguments[1:]))
+                given = _replace(args, values), _replace(kwargs, values)
+                self._record(Call(func, name, *given, result, asked), written, _origin_of(traced))
                 return result
             except UnrecordableError as error:
-                unknown = self.unknown(self._called(name), str(error))
+                unknown = self.unknown(self._called(name), str(error), _origin_of(traced))
         if unknown is not None:
             for tensor in written:
                 self.memory.spoil(tensor, unknown)
@@ -130,12 +66,30 @@ class Recorder:
                 self.memory.add_unknown(tensor, unknown)
         return result
 
-    def _unknown_among(self, name: str, values: list[Value]) -> Unknown | None:
+    def run_module(self, rule: Any, module: nn.Module, args: Any, kwargs: Any, out: Any) -> None:
+        """For a module that has a rule, and that has run without being followed."""
+        given = (
+            tensor for _, leaf in named_tensors((args, kwargs)) for tensor in tensors_of(leaf)[:1]
+        )
+        name = type(module).__name__
+        value = self.branch or self._unknown_among(
+            name, [*filter(None, map(self.memory.get, given))]
+        )
+        try:
+            value = value or rule(self, module, out, *args, **kwargs)
+        except UnrecordableError as error:
+            value = self.unknown(name, str(error))
+        self.memory.add(tensors_of(out)[0], value)
+
+    def _unknown_among(self, what: str, values: list[Value]) -> Unknown | None:
         unknowns = [value for value in values if isinstance(value, Unknown)]
-        first = min(unknowns, key=lambda unknown: unknown.is_callers, default=None)
-        if first and first.is_callers and len(unknowns) < len(values):
-            return self.unknown(self._called(name), f"it uses {first.cause}")
-        return first
+        first = max(unknowns, key=lambda unknown: unknown.origin.has_input, default=None)
+        if first is None:
+            return None
+        origin = _origin_of(values)
+        if origin.has_input and not first.origin.has_input:
+            return self.unknown(what, f"it uses {first.cause}", origin)
+        return Unknown(first.cause, origin)
 
     def _called(self, name: str) -> str:
         outer = self.function.strip("_")
@@ -143,12 +97,11 @@ class Recorder:
 
     def _find_input(self, name: str, args: Sequence[Any]) -> None:
         if name == "sparse_to_dense":
-            self.note_sparse(*args[:3])
-        elif name in self.sparse.by_name:
-            book = plan_of(args[2 if name == "sparse_conv" else 1], sk.Rulebook)
-            if not book.in_shape:
-                raise ValueError("export: Rulebook.between is recorded only inside the drop-ins")
-            self.note_sparse(args[0], book.in_coords, book.in_shape)
+            return self.note_sparse(*args[:3])
+        book = plan_of(args[2 if name == "sparse_conv" else 1], sk.Rulebook)
+        if not book.in_shape:
+            raise ValueError("export: Rulebook.between is recorded only inside the drop-ins")
+        self.note_sparse(args[0], book.in_coords, book.in_shape)
 
     def _doubt_constant(self, func: Any, args: Sequence[Any], has_tensors: bool) -> Unknown | None:
         name = op_name(func)
@@ -159,7 +112,7 @@ class Recorder:
 
     def _may_use_reading(self, name: str, args: Sequence[Any]) -> bool:
         """Whether the op takes a number that is not written out in the user's code."""
-        if not self.reading or name not in TAKE_NUMBERS or self.function in _HAVE_OWN_NUMBERS:
+        if not self.reading or name not in _TAKE_NUMBERS or self.function in _HAVE_OWN_NUMBERS:
             return False
         literals = users_frame().f_code.co_consts
         return any(isinstance(arg, int | float) and arg not in literals for arg in args)
@@ -173,62 +126,42 @@ class Recorder:
     def note_values(self, tensors: list[Tensor]) -> None:
         what = f".{self.function.strip('_')}()"
         is_real = any(tensor.is_floating_point() for tensor in tensors)
-        values = [value for value in map(self.memory.get, tensors) if value]
-        if is_real or not all(isinstance(value, Unknown) and value.is_callers for value in values):
+        if is_real or _origin_of([*filter(None, map(self.memory.get, tensors))]).has_input:
             self.note_reading(what, is_real)
         elif self.input is not None:  # Such as a batch size that is a tensor.
             self.note_size(what)
 
-    def _record(
-        self, func: Any, args: Any, kwargs: Any, result: Any, written: list[Tensor]
-    ) -> None:
-        name = op_name(func)
-        doubt = self.branch or (self.reading if self._may_use_reading(name, args) else None)
-        is_in_place = func.overloadpacket.__name__ != name
-        if written and not (is_in_place and name in RULES and isinstance(args[0], Rows)):
-            raise UnrecordableError("it writes into another tensor")
-        found = self._values_for(func, args, kwargs, result)
-        if doubt and name not in (*VIEWS, "detach", "alias"):
-            found = doubt
-        if written:
-            return self._write(written[0], args[0], found)
-        results = tensors_in(result)
-        several = [*found] if isinstance(found, list | tuple) else [found]
-        for number, tensor in enumerate(results):
-            value = several[number] if number < len(several) else None
-            is_view = func.is_view or name in ("_unsafe_view", "detach")
-            if isinstance(value, Rows) and not is_view:
-                if not tensor.is_floating_point():
-                    raise UnrecordableError(f"it gives {tensor.dtype}")
-                value = Rows.of(self.graph.gather(value), value.columns.shape)
-            self.memory.add(tensor, value or self.unknown(f"result {number} of {name}"))
-
-    def _values_for(self, func: Any, args: Any, kwargs: Any, result: Any) -> Any:
-        name, first = op_name(func), args[0] if args else None
-        if name in COPIES:
-            is_cast = isinstance(first, Sites) and result.dtype not in (torch.int32, torch.int64)
-            if is_cast or (isinstance(first, Dense) and not result.is_floating_point()):
-                raise UnrecordableError(f"it gives {result.dtype}")
-            return first
-        if func.namespace == "skerry" and name in self.sparse.by_name:
-            return self.sparse.by_name[name](self.graph, *args)
-        if isinstance(first, Dense) and name in VIEWS:
-            asked = list(leaves(self.arguments[1:]))
-            return view_dense(self.graph, name, first, args[1:], result, asked)
-        if any(isinstance(leaf, Sites) for leaf in leaves((args, kwargs))):
-            raise UnrecordableError("it computes with coordinates")
-        if any(isinstance(leaf, Dense) for leaf in leaves((args, kwargs))):
-            raise UnrecordableError("a dense tensor can only be reshaped or permuted")
-        if isinstance(first, Rows) and name in VIEWS and func._overloadname != "dtype":
-            return view_rows(name, func, first, args[1:], result)
-        takes_any_first = name in (*TAKE_NUMBERS, "addmm", "cat", "stack", "maximum", "minimum")
-        if func.namespace != "aten" or name not in RULES:
+    def _record(self, call: Call, written: list[Tensor], origin: Origin) -> None:
+        name, first = call.name, call.args[0]
+        doubt = self.branch or (self.reading if self._may_use_reading(name, call.args) else None)
+        rule = RULES.get(f"{call.func.namespace}::{name}")
+        if rule is None:
             raise UnrecordableError("a network has no such step")
-        if not isinstance(first, Rows) and not takes_any_first:
-            raise UnrecordableError("only its first operand may depend on the input")
-        if name == "copy" and not isinstance(args[1], Rows):
-            raise UnrecordableError("it overwrites features with a constant")
-        return RULES[name](self.graph, *args, **kwargs)
+        is_on_features = isinstance(first, Rows) and first.step.dtype is None
+        if written and not (is_on_features and op_name(call.func, as_called=True) != name):
+            raise UnrecordableError("it writes into another tensor")
+        found = rule(self, call)
+        is_view = call.func.is_view or name in ("_unsafe_view", "detach")
+        if doubt and not is_view and name not in views.VIEWS:
+            found = Unknown(doubt.cause, origin)
+        if written:
+            if name in views.VIEWS:
+                raise UnrecordableError("it changes a tensor's shape in place")
+            return self._write(written[0], first, found)
+        several = [*found] if isinstance(found, list | tuple) else [found]
+        for number, tensor in enumerate(tensors_in(call.result)):
+            value = several[number] if number < len(several) else None
+            if isinstance(value, Rows) and not is_view:
+                value = self._in_dtype(value, tensor)
+            self.memory.add(tensor, value or self.unknown(f"result {number} of {name}", "", origin))
+
+    def _in_dtype(self, value: Rows, tensor: Tensor) -> Rows:
+        if tensor.is_floating_point():
+            return Rows.of(self.graph.gather(value), value.columns.shape)
+        is_integer = tensor.dtype in (torch.int32, torch.int64)
+        if value.step.dtype != (torch.int64 if is_integer else tensor.dtype):
+            raise UnrecordableError(f"it gives {tensor.dtype}")
+        return value
 
     def _write(self, tensor: Tensor, target: Rows, value: Value) -> None:
         if not isinstance(value, Rows):
@@ -247,17 +180,13 @@ class Recorder:
         self.memory.replace(tensor, before, after, self.unknown("a write to shared memory"))
 
 
+def _origin_of(values: list[Value]) -> Origin:
+    return functools.reduce(operator.or_, (value.origin for value in values), Origin())
+
+
 def _replace(value: Any, values: dict[int, Value | None]) -> Any:
     if isinstance(value, dict):
         return {key: _replace(item, values) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_replace(item, values) for item in value]
     return (values[id(value)] or value) if isinstance(value, Tensor) else value
-
-
-def _written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
-    parameters = func._schema.arguments
-    given = {parameter.name: arg for parameter, arg in zip(parameters, args, strict=False)} | kwargs
-    return tensors_in(
-        [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
-    )

@@ -1,7 +1,4 @@
-"""The steps for PyTorch's ops on features.
-
-A rule takes the graph and the op's arguments, in which a `Rows` stands for each traced tensor.
-"""
+"""The rules for PyTorch's ops on features. A `Rows` stands for each traced tensor."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,23 +8,19 @@ import torch
 from torch import Tensor
 
 from skerry.torch._export.graph import Graph
+from skerry.torch._export.rules import Rule, rule
 from skerry.torch._export.values import Rows, Step, UnrecordableError
 
-Rule = Callable[..., Any]
 Operand = Rows | Tensor | float
-
-RULES: dict[str, Rule] = {}
 
 # The numbers in these are data, and not the settings of a layer.
 TAKE_NUMBERS = {"add", "sub", "rsub", "mul", "div", "pow", "clamp", "clamp_min", "clamp_max"}
+_SYMMETRIC = {"cat", "stack", "maximum", "minimum"}
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+def _rules(**functions: Rule) -> None:
+    for name, function in functions.items():
+        rule(name, first_may_be_constant=name in (*TAKE_NUMBERS, *_SYMMETRIC))(function)
 
 
 def constant(value: Any) -> Any:
@@ -69,14 +62,23 @@ def _scaled(graph: Graph, x: Operand, factor: float) -> Any:
 
 
 def _binary(graph: Graph, op: str, x: Rows, y: Rows) -> Rows:
+    if x.columns.ndim != y.columns.ndim:
+        raise UnrecordableError(
+            "its operands have different numbers of axes. One that serves all sites needs a "
+            "first axis of size 1"
+        )
+    x = graph.repeat_onto(x, y.step.sites)
+    y = graph.repeat_onto(y, x.step.sites)
     shape = torch.broadcast_shapes(x.columns.shape, y.columns.shape)  # type: ignore[no-untyped-call]
     operands = [_spread(x, shape), _spread(y, shape)]
     has_wide = max(x.step.channels, y.step.channels) > 1
-    steps = [r.step if has_wide and r.step.channels == 1 else graph.gather(r) for r in operands]
+    steps = [
+        graph.gather(Rows.of(r.step) if has_wide and r.step.channels == 1 else r) for r in operands
+    ]
     return Rows.of(graph.add(op, *steps), shape)
 
 
-@rule("add")
+@rule("add", first_may_be_constant=True)
 def _add(graph: Graph, x: Any, y: Any, alpha: float = 1) -> Rows:
     y = _scaled(graph, y, alpha)
     if isinstance(x, Rows) and isinstance(y, Rows):
@@ -84,21 +86,21 @@ def _add(graph: Graph, x: Any, y: Any, alpha: float = 1) -> Rows:
     return affine(graph, x, shift=y) if isinstance(x, Rows) else affine(graph, y, shift=x)
 
 
-@rule("sub")
+@rule("sub", first_may_be_constant=True)
 def _subtract(graph: Graph, x: Any, y: Any, alpha: float = 1) -> Any:
     if isinstance(x, Rows) and isinstance(y, Rows):
         return _binary(graph, "subtract", x, _scaled(graph, y, alpha))
     return _add(graph, x, y, -alpha)
 
 
-@rule("mul")
+@rule("mul", first_may_be_constant=True)
 def _multiply(graph: Graph, x: Any, y: Any) -> Rows:
     if isinstance(x, Rows) and isinstance(y, Rows):
         return _binary(graph, "multiply", x, y)
     return affine(graph, x, y) if isinstance(x, Rows) else affine(graph, y, x)
 
 
-@rule("div")
+@rule("div", first_may_be_constant=True)
 def _divide(graph: Graph, x: Any, y: Any, rounding_mode: str | None = None) -> Rows:
     if rounding_mode is not None:
         raise UnrecordableError("it rounds")
@@ -109,7 +111,7 @@ def _divide(graph: Graph, x: Any, y: Any, rounding_mode: str | None = None) -> R
     return affine(graph, graph.apply("reciprocal", y), x)
 
 
-@rule("clamp", "hardtanh")
+@rule("clamp")
 def _clamp(graph: Graph, x: Rows, min: Any = None, max: Any = None) -> Rows:
     def limit(value: Any, absent: float) -> float | None:
         if isinstance(constant(value), Tensor) and value.numel() != 1:
@@ -155,7 +157,7 @@ def _prelu(graph: Graph, x: Rows, weight: Tensor) -> Rows:
     )
 
 
-@rule("pow")
+@rule("pow", first_may_be_constant=True)
 def _power(graph: Graph, x: Any, exponent: Any) -> Rows:
     if isinstance(exponent, Tensor) and exponent.shape in ((), (1,)):
         exponent = float(exponent)
@@ -171,8 +173,8 @@ def _unary(op: str) -> Rule:
 
 
 _PLAIN = ("relu", "silu", "mish", "sigmoid", "tanh", "hardswish", "abs", "exp", "log", "sqrt")
-RULES.update({name: _unary(name) for name in (*_PLAIN, "reciprocal")})
-RULES.update(
+_rules(**{name: _unary(name) for name in (*_PLAIN, "reciprocal")})
+_rules(
     rsub=lambda graph, x, y, alpha=1: _subtract(graph, y, x, alpha),
     neg=lambda graph, x: affine(graph, x, -1),
     rsqrt=lambda graph, x: graph.apply("reciprocal", graph.apply("sqrt", x)),
@@ -200,16 +202,16 @@ def _over_groups(graph: Graph, op: str, x: Rows, dims: Any, **fields: Any) -> Ro
     moved = x.columns.movedim(axes, last)
     group = math.prod(moved.shape[-len(axes) :])
     shape = [*moved.shape]
-    if op in ("sum", "max", "min", "norm"):
+    if op in ("sum", "max", "min", "norm", "argmax"):
         shape[-len(axes) :] = [1] * len(axes)
     source = graph.gather(Rows(x.step, moved))
     step = graph.add(op, source, channels=math.prod(shape), group=group, **fields)
     return Rows(step, Rows.of(step, tuple(shape)).columns.movedim(last, axes))
 
 
-def _reduction(op: str) -> Rule:
+def reduction(op: str, gives: torch.dtype | None = None) -> Rule:
     def record(graph: Graph, x: Rows, dim: Any = None, keepdim: bool = False, **_: Any) -> Rows:
-        result = _over_groups(graph, op, x, dim)
+        result = _over_groups(graph, op, x, dim, gives=gives)
         kept = result.columns if keepdim else result.columns.squeeze(channel_axes(x, dim))
         return Rows(result.step, kept)
 
@@ -218,25 +220,24 @@ def _reduction(op: str) -> Rule:
 
 @rule("mean")
 def _mean(graph: Graph, x: Rows, *args: Any, **kwargs: Any) -> Rows:
-    total = _reduction("sum")(graph, x, *args, **kwargs)
+    total = reduction("sum")(graph, x, *args, **kwargs)
     return affine(graph, total, total.columns.numel() / x.columns.numel())
 
 
 @rule("linalg_vector_norm", "norm")
 def _norm(graph: Graph, x: Rows, order: Any = 2, *args: Any, **kwargs: Any) -> Any:
     if order in (2, None):
-        return _reduction("norm")(graph, x, *args, **kwargs)
+        return reduction("norm")(graph, x, *args, **kwargs)
     if order not in (1, math.inf):
         raise UnrecordableError("its order is not 1, 2 or infinity")
-    return _reduction("sum" if order == 1 else "max")(graph, graph.apply("abs", x), *args, **kwargs)
+    return reduction("sum" if order == 1 else "max")(graph, graph.apply("abs", x), *args, **kwargs)
 
 
-RULES.update(
-    sum=_reduction("sum"),
-    amax=_reduction("max"),
-    amin=_reduction("min"),
-    max=lambda *args, **kwargs: (_reduction("max")(*args, **kwargs),),
-    min=lambda *args, **kwargs: (_reduction("min")(*args, **kwargs),),
+_rules(
+    sum=reduction("sum"),
+    amax=reduction("max"),
+    amin=reduction("min"),
+    min=lambda *args, **kwargs: (reduction("min")(*args, **kwargs),),
     _softmax=lambda graph, x, dim, _: _over_groups(graph, "softmax", x, dim),
     _log_softmax=lambda graph, x, dim, _: _over_groups(graph, "log_softmax", x, dim),
 )
@@ -264,10 +265,12 @@ def _batch_norm(graph: Graph, x: Rows, weight: Any, bias: Any, *rest: Any) -> An
     *statistics, is_training, _, eps = rest
     if is_training:
         raise UnrecordableError("it uses the statistics of all sites, as in training: call eval()")
-    mean, variance = (constant(vector).double() for vector in statistics)
-    scale = (1 if weight is None else constant(weight)) / (variance + eps).sqrt()
-    shift = (0 if bias is None else constant(bias)) - mean * scale
-    return (affine(graph, x, _per_channel(x, scale), _per_channel(x, shift)),)
+    vectors = zip(("scale", "shift", "mean", "variance"), (weight, bias, *statistics), strict=True)
+    shape = x.columns.shape
+    fields = {
+        key: _per_channel(x, v).expand(shape).flatten() for key, v in vectors if v is not None
+    }
+    return (graph.apply("batch_norm", x, epsilon=eps, **fields),)
 
 
 @rule("_native_batch_norm_legit_no_training", "_batch_norm_no_update")
@@ -289,7 +292,7 @@ def _linear(graph: Graph, x: Rows, weight: Tensor, bias: Tensor | None = None) -
     )
 
 
-@rule("addmm")
+@rule("addmm", first_may_be_constant=True)
 def _add_product(
     graph: Graph, bias: Any, x: Rows, weight: Tensor, beta: float = 1, alpha: float = 1
 ) -> Any:
@@ -326,5 +329,11 @@ def _joining(join: Callable[..., Tensor], new_axes: int) -> Rule:
     return record
 
 
-RULES.update(cat=_joining(torch.cat, 0), stack=_joining(torch.stack, 1))
-RULES.update(copy=lambda graph, x, source, *_: _spread(source, x.columns.shape))
+_rules(cat=_joining(torch.cat, 0), stack=_joining(torch.stack, 1))
+
+
+@rule("copy")
+def _copy(graph: Graph, x: Rows, source: Any, *_: Any) -> Rows:
+    if not isinstance(source, Rows):
+        raise UnrecordableError("it overwrites features with a constant")
+    return _spread(graph.repeat_onto(source, x.step.sites), x.columns.shape)

@@ -1,19 +1,12 @@
 """What a tensor stands for in the graph that is being recorded."""
 
 import dataclasses
-import inspect
-import pathlib
-from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import skerry
-
-_LIBRARIES = tuple(f"{pathlib.Path(str(module.__file__)).parent}/" for module in (torch, skerry))
-
-Window = dict[str, Any]
+Fields = dict[str, Any]  # A `Tensor` among them goes into the file.
 
 
 class UnrecordableError(Exception):
@@ -21,46 +14,73 @@ class UnrecordableError(Exception):
 
 
 @dataclasses.dataclass(frozen=True)
+class Origin:
+    """What of the call a value depends on."""
+
+    arguments: frozenset[str] = frozenset()
+    has_input: bool = False  # The first sparse tensor.
+
+    def __or__(self, other: "Origin") -> "Origin":
+        return Origin(self.arguments | other.arguments, self.has_input or other.has_input)
+
+
+INPUT = Origin(has_input=True)
+
+
+@dataclasses.dataclass(frozen=True)
 class Unknown:
-    """It depends on the input in a way that the graph lacks. Only an output's is an error."""
+    """It depends on the call in a way that the graph lacks. Only an output's is an error."""
 
     cause: str
-    is_callers: bool = False  # It comes from the call's arguments, and not from the input.
+    origin: Origin = INPUT
 
 
-def users_frame() -> FrameType:
-    frame = inspect.currentframe()
-    assert frame is not None
-    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
-    return frame
+@dataclasses.dataclass(eq=False)
+class Link:
+    """A step that gives sites, pairs or indices. It is written where it is first needed."""
+
+    op: str
+    inputs: "list[Operand]"
+    fields: Fields = dataclasses.field(default_factory=dict)
+    results: int = 1
 
 
-def users_line() -> str:
-    found = inspect.getframeinfo(users_frame())
-    code = f" ({found.code_context[0].strip()})" if found.code_context else ""
-    return f"{found.filename}:{found.lineno}{code}"
+@dataclasses.dataclass(frozen=True)
+class Result:
+    link: Link
+    number: int
 
 
 @dataclasses.dataclass(eq=False)
 class Sites:
-    """With the example's coordinates, by which a rulebook is recognised."""
+    """Or a list of rows, which has no `shape`. A rulebook is recognised by the `coords`."""
 
-    coords: Tensor
-    shape: tuple[int, ...]
-    source: "Sites | None" = None
-    window: Window | None = None
-    derivation: "tuple[list[Sites], dict[str, Any]] | None" = None  # On a grid without an edge.
+    link: Link
+    count: int
+    shape: tuple[int, ...] = ()
+    coords: Tensor | None = None
+    is_input: bool = False
+    origin = INPUT
+
+    @property
+    def is_argument(self) -> bool:
+        return self.link.op == "input_length" and not self.is_input
 
 
 @dataclasses.dataclass(eq=False)
 class Step:
     op: str
-    inputs: list["Step"]
+    inputs: "list[Operand]"
     sites: Sites
     channels: int
-    fields: dict[str, Any]  # A `Tensor` among them goes into the file.
+    fields: Fields
+    dtype: torch.dtype | None  # None stands for features.
+    origin: Origin
     scope: str
+    line: str  # Of the model.
+
+
+Operand = Step | Sites | Link | Result
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,6 +98,15 @@ class Rows:
     def of(step: Step, shape: tuple[int, ...] | None = None) -> "Rows":
         return Rows(step, torch.arange(step.channels, device="cpu").view(shape or (1, -1)))
 
+    @property
+    def origin(self) -> Origin:
+        return self.step.origin
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether a row has the step's channels, in their order."""
+        return self.columns.flatten().tolist() == list(range(self.step.channels))
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dense:
@@ -86,6 +115,15 @@ class Dense:
     step: Step
     axes: list[list[int | str]]
     sizes: dict[str, int]  # The example's.
+    origin = INPUT
 
 
-Value = Rows | Dense | Sites | Unknown
+@dataclasses.dataclass(frozen=True, eq=False)
+class BatchColumn:
+    """Each site's batch index."""
+
+    sites: Sites
+    origin = INPUT
+
+
+Value = Rows | Dense | Sites | BatchColumn | Unknown

@@ -5,10 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 from skerry.torch import _composed
-from skerry.torch._graphs.graph import Graph, is_matrix, plain_form
-from skerry.torch._graphs.layer import GraphLayer, linear, pair
+from skerry.torch._graphs.graph import Graph, edge_features, is_matrix, own_size, plain_form
+from skerry.torch._graphs.layer import GraphLayer, pair
+from skerry.torch._graphs.linear import linear
+from skerry.torch._modules import call_as_leaf
 from skerry.torch._pattern_ops import additive_scores, sddmm, sparse_softmax
 
 Channels = int | tuple[int, int]
@@ -42,9 +45,12 @@ class _Attention(GraphLayer):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        for name, parameter in self.named_parameters(recurse=False):
-            bound = 0 if name == "bias" else math.sqrt(6 / (self.heads + self.out_channels))
-            nn.init.uniform_(parameter, -bound, bound)
+        bound = math.sqrt(6 / (self.heads + self.out_channels))
+        for name in ("att", "att_src", "att_dst", "att_edge"):
+            if (vector := getattr(self, name, None)) is not None:
+                nn.init.uniform_(vector, -bound, bound)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
 
     def _by_head(self, rows: Tensor) -> Tensor:
         return rows.view(rows.shape[0], self.heads, self.out_channels).transpose(0, 1)
@@ -58,28 +64,24 @@ class _Attention(GraphLayer):
         looped, stay = graph.with_loops(count)
         if edge_attr is None:
             return looped, None
-        if len(edge_attr) != graph.edges.shape[1]:
+        if edge_attr.shape[0] != graph.edges.shape[1]:
             raise ValueError(
-                f"{self._name}: edge_attr must have a row for each of the {graph.edges.shape[1]} "
+                f"{self._kind}: edge_attr must have a row for each of the {graph.edges.shape[1]} "
                 f"edges, got shape {list(edge_attr.shape)}"
             )
-        own = edge_attr[stay]
+        own = edge_attr.index_select(0, stay)
         if isinstance(self.fill_value, str):
-            ends = self._as_given(looped)[1, : len(own), None].expand_as(own)
-            how = _FILLS.get(self.fill_value, self.fill_value)
-            start = own.new_full((max(graph.shape), own.shape[1]), how == "prod")
-            fills = start.scatter_reduce(0, ends, own, how, include_self=False)[:count]
+            ends = self._as_given(graph)[1].index_select(0, stay)
+            fills = _pooled(own, ends, max(graph.shape), self.fill_value)[:count]
         else:
             fills = torch.as_tensor(self.fill_value, dtype=own.dtype, device=own.device)
         return looped, torch.cat([own, fills.expand(count, own.shape[1])])
 
     def _attend(self, graph: Graph, scores: Tensor, values: Tensor, target: Tensor | None) -> Any:
-        weights = sparse_softmax(scores, graph.pattern())
+        pattern = graph.pattern()
+        weights = sparse_softmax(scores, pattern)
         weights = nn.functional.dropout(weights, self.dropout, self.training)
-        if self._needs_messages():
-            out = self._pass_messages(graph, values.transpose(0, 1), weights.T)
-        else:
-            out = self._reduce(weights, graph.pattern(), values).transpose(0, 1)
+        out = self._reduce(weights, pattern, values).transpose(0, 1)
         out = out.flatten(1) if self.concat else out.mean(1)
         if self.res is not None and target is not None:
             out = out + self.res(target)
@@ -98,8 +100,20 @@ class _Attention(GraphLayer):
         return f"{self.in_channels}, {self.out_channels}, heads={self.heads}"
 
 
-class GATConv(_Attention):
+def _pooled(rows: Tensor, ends: Tensor, count: int, how: str) -> Tensor:
+    if how == "mean":  # ONNX has no such scatter, and PyTorch's exporter writes another in silence.
+        lengths = _pooled(torch.ones_like(rows[:, :1]), ends, count, "sum")
+        return _pooled(rows, ends, count, "sum") / lengths.clamp(min=1)
+    how = _FILLS.get(how, how)
+    start = rows.new_full((count, rows.shape[1]), float(how == "prod"))
+    return start.scatter_reduce(0, ends[:, None].expand_as(rows), rows, how, include_self=False)
+
+
+class GATConv(_Attention, is_in_pyg=True):
     """`torch_geometric.nn.GATConv`, with its arguments, state_dict and results."""
+
+    # propagate_type: (x: OptPairTensor, alpha: Tensor)
+    # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
 
     def __init__(
         self,
@@ -143,13 +157,17 @@ class GATConv(_Attention):
         `edge_index` is [2, edges], or a sparse matrix or a `Pattern` whose rows are the targets.
         `return_attention_weights` gives (output, (edges, weights)), with weights [edges, heads].
         """
+        arguments = x, edge_index, edge_attr, size, return_attention_weights
+        if isinstance(edge_index, Proxy):
+            return call_as_leaf(self, edge_index, *arguments)
+        if self._needs_messages():
+            return self._pass_messages(*arguments)
         (source, target), edge_index = pair(x), plain_form(edge_index)
         self._check_nodes(source, target)
-        stated = None if size is None else size[self.flow == "source_to_target"]
-        graph = self._graph(
-            edge_index, source, stated if target is None else len(target), len(source)
-        )
-        graph, edge_attr = self._looped(graph, None if self.lin_edge is None else edge_attr)
+        if size is None and target is None and not self.add_self_loops:
+            size = own_size(edge_index)
+        edge_attr = None if self.lin_edge is None else edge_features(edge_index, edge_attr)
+        graph, edge_attr = self._looped(self._graph(edge_index, source, target, size), edge_attr)
         to_sources: Any = self.lin or self.lin_src
         to_targets: Any = self.lin or self.lin_dst
         values = self._by_head(to_sources(source))
@@ -181,11 +199,14 @@ def _outer_sums(graph: Graph, of_target: Tensor, of_source: Tensor) -> Tensor:
     return sddmm(pad(a, (0, 6)), pad(b, (0, 6)), graph.pattern())
 
 
-class GATv2Conv(_Attention):
+class GATv2Conv(_Attention, is_in_pyg=True):
     """`torch_geometric.nn.GATv2Conv`, with its arguments, state_dict and results.
 
     Only `edge_attr` makes it keep edges x width in memory.
     """
+
+    # propagate_type: (x: PairTensor, alpha: Tensor)
+    # edge_updater_type: (x: PairTensor, edge_attr: OptTensor)
 
     def __init__(
         self,
@@ -222,23 +243,30 @@ class GATv2Conv(_Attention):
         return_attention_weights: bool | None = None,
     ) -> Any:
         """As `GATConv`'s."""
+        arguments = x, edge_index, edge_attr, return_attention_weights
+        if isinstance(edge_index, Proxy):
+            return call_as_leaf(self, edge_index, *arguments)
+        if self._needs_messages():
+            return self._pass_messages(*arguments)
         (source, target), edge_index = pair(x), plain_form(edge_index)
         if target is None:
-            raise ValueError(f"{self._name}: x must have the targets' features, got None")
+            raise ValueError(f"{self._kind}: x must have the targets' features, got None")
         self._check_nodes(source, target)
-        graph = self._graph(edge_index, source, len(target), len(source))
-        graph, edge_attr = self._looped(graph, edge_attr)
+        graph = self._graph(edge_index, source, target)
+        graph, edge_attr = self._looped(graph, edge_features(edge_index, edge_attr))
         values = self._by_head(self.lin_l(source))
         own = (
             values if self.share_weights and target is source else self._by_head(self.lin_r(target))
         )
-        operands = own, values, self.att[0], graph.pattern(), self.negative_slope
+        operands, slope = (own, values, self.att[0]), self.negative_slope
         if edge_attr is None:
-            scores = additive_scores(*operands)
+            scores = additive_scores(*operands, graph.pattern(), slope)
         elif self.lin_edge is None:
             shape = list(edge_attr.shape)
-            raise ValueError(f"{self._name}: edge_attr needs edge_dim, got shape {shape}")
+            raise ValueError(f"{self._kind}: edge_attr needs edge_dim, got shape {shape}")
         else:
-            scores = _composed.additive_scores(*operands, self._by_head(self.lin_edge(edge_attr)))
+            entries = _composed.Entries(graph.edges, graph.shape)
+            extra = self._by_head(self.lin_edge(edge_attr))
+            scores = _composed.additive_scores(*operands, entries, slope, extra)
         out, weights = self._attend(graph, scores, values, target)
         return (out, self._listed(edge_index, graph, weights)) if return_attention_weights else out

@@ -7,13 +7,17 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils.weak import WeakIdKeyDictionary
 
 import skerry as sk
 from skerry.torch._bridge import check_tensors, placed_like, to_torch, untraced
+from skerry.torch._internals import coo_indices, coo_values, temporarily_clear_interpreter_stack
+from skerry.torch._pattern_ops import sddmm, spmm
 
 Kept = TypeVar("Kept")
+
+# The targets, if they are known, and the sources.
+Counts = tuple[int | None, int]
 
 # For each live `edge_index`, and each live pattern.
 _by_tensor: Any = WeakIdKeyDictionary()
@@ -36,7 +40,7 @@ class Graph:
         kept: Kept = self._kept[key]
         return kept
 
-    def pattern(self) -> sk.Pattern:
+    def pattern(self) -> Any:
         def build() -> sk.Pattern:
             with placed_like(self.edges):
                 return sk.Pattern.from_edges(self.edges[0], self.edges[1], self.shape)
@@ -47,12 +51,31 @@ class Graph:
         """A loop on each of the first `count` nodes follows the edges that stay, which it lists."""
 
         def build() -> tuple[Graph, Tensor]:
-            stay = ((self.edges[0] != self.edges[1]) | keeps_own).nonzero()[:, 0]
-            others = self.edges if len(stay) == self.edges.shape[1] else self.edges[:, stay]
+            is_other = self.edges[0] != self.edges[1]
+            stay = (torch.ones_like(is_other) if keeps_own else is_other).nonzero()[:, 0]
+            others = self.edges if self.is_all(stay) else self.edges.index_select(1, stay)
             loops = torch.arange(count, device=self.edges.device).expand(2, -1)
-            return Graph(torch.cat([others, loops], 1), self.shape), stay
+            return type(self)(torch.cat([others, loops], 1), self.shape), stay
 
         return self.keep(("loops", count, keeps_own), build)
+
+    def is_all(self, stay: Tensor) -> bool:
+        """Whether every edge is known to stay."""
+        return len(stay) == self.edges.shape[1]
+
+    def by_degrees(self, weights: Tensor) -> Tensor:
+        """Each weight over the roots of its two ends' degrees."""
+        # Rows of 8 fill a vector, where a single column would be padded for each entry.
+        ones, pattern = weights.new_ones(self.shape[1], 8), self.pattern()
+        with torch.autocast("cuda" if weights.is_cuda else "cpu", enabled=False):
+            degrees = spmm(weights, pattern, ones)
+            factors = degrees.where(degrees != 0, 1).rsqrt() * (degrees != 0)
+            return weights * sddmm(factors, factors, pattern) / 8
+
+    def ones_by_degrees(self, dtype: torch.dtype) -> Tensor:
+        return self.keep(
+            dtype, lambda: self.by_degrees(torch.ones_like(self.edges[0], dtype=dtype))
+        )
 
 
 def is_matrix(edge_index: Any) -> bool:
@@ -61,49 +84,72 @@ def is_matrix(edge_index: Any) -> bool:
 
 def plain_form(edge_index: Any) -> Any:
     """A matrix of the `torch_sparse` package becomes PyTorch's."""
-    is_theirs = hasattr(edge_index, "to_torch_sparse_coo_tensor")
-    return edge_index.to_torch_sparse_coo_tensor() if is_theirs else edge_index
+    if hasattr(edge_index, "to_torch_sparse_coo_tensor"):
+        edge_index = edge_index.to_torch_sparse_coo_tensor()
+    # Only the values of a coalesced matrix have a gradient.
+    is_learned = is_matrix(edge_index) and edge_index.is_sparse and edge_index.requires_grad
+    return edge_index.coalesce() if is_learned else edge_index
 
 
-@untraced
+def own_size(edge_index: Any) -> Any:
+    """The `size` that PyG's `EdgeIndex` carries."""
+    return (edge_index.num_rows, edge_index.num_cols) if hasattr(edge_index, "num_cols") else None
+
+
 def values_of(matrix: Tensor) -> Tensor:
     """In the order of its graph's edges."""
-    if matrix.layout == torch.sparse_csr:
-        return matrix.values()
-    listed = matrix.to_sparse(layout=torch.sparse_coo)
-    values: Tensor = listed.values() if listed.is_coalesced() else listed._values()
-    return values
+    if matrix.layout in (torch.sparse_bsr, torch.sparse_bsc):
+        matrix = matrix.to_sparse(layout=torch.sparse_coo)
+    is_unmerged = matrix.is_sparse and not matrix.is_coalesced()
+    return coo_values(matrix) if is_unmerged else matrix.values()
 
 
-@untraced
-def graph_of(layer: str, edge_index: Any, like: Tensor, shape: tuple[Any, int], flow: str) -> Graph:
-    """The same graph for as long as `edge_index` lives and holds the same edges.
+def edge_features(edge_index: Any, edge_attr: Tensor | None) -> Tensor | None:
+    """A matrix may hold a vector for each edge. Sparse features become dense."""
+    if edge_attr is None:
+        has_vectors = is_matrix(edge_index) and edge_index.dense_dim() > 0
+        return values_of(edge_index) if has_vectors else None
+    return edge_attr.to_dense() if is_matrix(edge_attr) else edge_attr
+
+
+def read_edges(
+    layer: str, edge_index: Any, shape: Counts, flow: str
+) -> tuple[tuple[Tensor, ...], tuple[int, int]]:
+    """The targets and the sources of the edges, and how many nodes of each kind there are.
 
     Without a number of targets, a matrix has its own, and a list has as many as sources.
     """
+    if isinstance(edge_index, sk.Pattern):
+        rows, columns = edge_index.shape
+        return tuple(to_torch(side) for side in edge_index.edges()), (rows, columns)
+    check_tensors(layer, edge_index=edge_index)
+    edges, targets, has_rows_first = edge_index, shape[1], flow == "target_to_source"
+    if is_matrix(edge_index):
+        edges = coo_indices(edge_index.detach().to_sparse(layout=torch.sparse_coo))
+        targets, has_rows_first = edge_index.shape[0], True
+    if edges.ndim != 2 or edges.shape[0] != 2:
+        raise ValueError(f"{layer}: edge_index must be [2, edges], got {list(edges.shape)}")
+    if edges.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{layer}: edge_index must be int32 or int64, got {edges.dtype}")
+    # Plain rows, also of PyG's EdgeIndex, which has no memory of its own.
+    sides = edges.unbind()[:: 1 if has_rows_first else -1]
+    return sides, (targets if shape[0] is None else shape[0], shape[1])
+
+
+@untraced
+def graph_of(layer: str, edge_index: Any, device: torch.device, shape: Counts, flow: str) -> Graph:
+    """The same graph for as long as `edge_index` lives and holds the same edges."""
     with torch.inference_mode(False), temporarily_clear_interpreter_stack():
         if isinstance(edge_index, sk.Pattern):
-            return _of_pattern(edge_index, like.device)
+            return _of_pattern(edge_index, device)
         check_tensors(layer, edge_index=edge_index)
         given = torch.func.debug_unwrap(edge_index)
-        edges = (
-            given.detach().to_sparse(layout=torch.sparse_coo)._indices()
-            if is_matrix(given)
-            else given
-        )
-        if edges.ndim != 2 or len(edges) != 2:
-            raise ValueError(f"{layer}: edge_index must be [2, edges], got {list(edges.shape)}")
-        if edges.dtype not in (torch.int32, torch.int64):
-            raise TypeError(f"{layer}: edge_index must be int32 or int64, got {edges.dtype}")
-        if shape[0] is None:
-            shape = (len(given) if is_matrix(given) else shape[1], shape[1])
-        # Plain rows, also of PyG's EdgeIndex, which has no memory of its own.
-        sides = edges.unbind()[:: 1 if is_matrix(given) or flow == "target_to_source" else -1]
+        sides, counts = read_edges(layer, given, shape, flow)
         graph: Graph | None = _by_tensor.get(given)
         # A version counter would miss writes through NumPy, and inference tensors have none.
-        is_known = graph is not None and (graph.shape, graph.edges.device) == (shape, edges.device)
+        is_known = graph is not None and (graph.shape, graph.edges.device) == (counts, given.device)
         if not (graph and is_known and all(map(torch.equal, graph.edges, map(Tensor.long, sides)))):
-            graph = _by_tensor[given] = Graph(torch.stack(sides).long(), shape)
+            graph = _by_tensor[given] = Graph(torch.stack(sides).long(), counts)
         return graph
 
 

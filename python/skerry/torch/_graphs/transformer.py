@@ -4,21 +4,27 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 import skerry as sk
 from skerry.torch._attention import sparse_attention
-from skerry.torch._bridge import check_tensors, to_torch
-from skerry.torch._graphs.graph import plain_form
-from skerry.torch._graphs.layer import GraphLayer, linear, pair
+from skerry.torch._bridge import check_tensors
+from skerry.torch._graphs.graph import Graph, edge_features, plain_form
+from skerry.torch._graphs.layer import GraphLayer, pair
+from skerry.torch._graphs.linear import linear
+from skerry.torch._graphs.traced import find_graph
+from skerry.torch._modules import call_as_leaf
 
 
-class TransformerConv(GraphLayer):
+class TransformerConv(GraphLayer, is_in_pyg=True):
     """`torch_geometric.nn.TransformerConv`, with its arguments, state_dict and results.
 
     Each node attends to the sources of its edges. Without `edge_dim`, nothing has the size
     edges x width. An `in_channels` of -1 is taken from the first input, and a pair is for sources
     and targets.
     """
+
+    # propagate_type: (query: Tensor, key: Tensor, value: Tensor, edge_attr: OptTensor)
 
     def __init__(
         self,
@@ -52,6 +58,8 @@ class TransformerConv(GraphLayer):
         self.lin_edge = None if edge_dim is None else linear(edge_dim, width, bias=False)
         self.lin_skip = linear(target, out_width, bias)  # Checkpoints have it even if unused.
         self.lin_beta = linear(3 * out_width, 1, bias=False) if self.beta else None
+        self._alpha = None  # Where PyG's `message` leaves the weights.
+        self.reset_parameters()
 
     def forward(
         self,
@@ -63,48 +71,53 @@ class TransformerConv(GraphLayer):
         """`x` is [nodes, in channels], or a pair of those for sources and targets.
 
         `edge_index` is [2, edges], or a sparse matrix or a `Pattern` whose rows are the targets.
-        Only a `Pattern` compiles without a graph break. As in PyG, a `return_attention_weights` of
-        either True or False gives (output, (edge_index, weights)), with weights [edges, heads].
+        As in PyG, a `return_attention_weights` of either True or False gives
+        (output, (edge_index, weights)), with weights [edges, heads].
         """
-        source, target = pair(x)
+        arguments = x, edge_index, edge_attr, return_attention_weights
+        if isinstance(edge_index, Proxy):
+            return call_as_leaf(self, edge_index, *arguments)
+        if self._needs_messages():
+            return self._pass_messages(*arguments)
+        (source, target), edges = pair(x), plain_form(edge_index)
         self._check_nodes(source, target)
-        pattern, needs_messages = edge_index, self._needs_messages()
-        if needs_messages or not isinstance(pattern, sk.Pattern):
-            graph = self._graph(plain_form(edge_index), source, len(target), len(source))
+        is_sum, pattern = self.aggr in ("add", "sum"), edges
+        if not (is_sum and isinstance(edges, sk.Pattern)):
+            graph = self._graph(edges, source, target)
             pattern = graph.pattern()
         q = self._by_head(self.lin_query(target))
         k, v = self._by_head(self.lin_key(source)), self._by_head(self.lin_value(source))
-        extra = self._edge_vectors(edge_attr)
+        edge_keys, edge_values = self._edge_vectors(edge_features(edges, edge_attr))
         has_weights = isinstance(return_attention_weights, bool)
         dropout = self.dropout if self.training else 0.0
         weights: Any
-        if self.aggr in ("add", "sum") and not needs_messages:
+        if is_sum:
             options: Any = {"dropout": dropout, "return_weights": has_weights}
             results = sparse_attention(
-                q, k, v, pattern, edge_keys=extra, edge_values=extra, **options
+                q, k, v, pattern, edge_keys=edge_keys, edge_values=edge_values, **options
             )
             messages, weights = results if has_weights else (results, None)
             messages = messages.squeeze(0).transpose(0, 1)
         else:
-            _, weights = sparse_attention(q, k, v, pattern, edge_keys=extra, return_weights=True)
+            _, weights = sparse_attention(
+                q, k, v, pattern, edge_keys=edge_keys, return_weights=True
+            )
             kept = nn.functional.dropout(weights, dropout)[0]
-            if needs_messages:
-                vectors = None if extra is None else extra[0].transpose(0, 1)
-                messages = self._pass_messages(graph, v[0].transpose(0, 1), kept.T, vectors)
-            else:
-                messages = self._reduce_with(kept, pattern, v[0], extra).transpose(0, 1)
+            messages = self._reduce_with(kept, graph, v[0], edge_values).transpose(0, 1)
         out = self._with_root(messages.flatten(1) if self.concat else messages.mean(1), target)
         return (out, (edge_index, weights[0].T.contiguous())) if has_weights else out
 
     def _reduce_with(
-        self, weights: Tensor, pattern: sk.Pattern, v: Tensor, extra: Tensor | None
+        self, weights: Tensor, graph: Graph, v: Tensor, extra: Tensor | None
     ) -> Tensor:
         if extra is None:
-            return self._reduce(weights, pattern, v)
+            return self._reduce(weights, graph.pattern(), v)
         # Each edge has a vector of its own, and so becomes a source.
-        rows, columns = (to_torch(side) for side in pattern.edges())
-        own = sk.Pattern.from_edges(rows, torch.arange(len(rows)), (pattern.shape[0], len(rows)))
-        return self._reduce(weights, own, v[:, columns] + extra[0])
+        targets, sources = graph.edges.unbind()
+        count = targets.shape[0]
+        edges = torch.stack([torch.arange(count, device=v.device), targets])
+        own = find_graph(self._kind, edges, v, (graph.shape[0], count), "source_to_target")
+        return self._reduce(weights, own.pattern(), v[:, sources] + extra[0])
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, heads={self.heads}"
@@ -113,14 +126,20 @@ class TransformerConv(GraphLayer):
         """A view as [1, heads, rows, out channels]."""
         return rows.view(1, rows.shape[0], self.heads, self.out_channels).transpose(1, 2)
 
-    def _edge_vectors(self, edge_attr: Tensor | None) -> Tensor | None:
-        if self.lin_edge is None:
-            if edge_attr is not None:
-                shape = list(edge_attr.shape)
-                raise ValueError(f"TransformerConv: edge_attr needs edge_dim, got shape {shape}")
-            return None
-        check_tensors("TransformerConv", edge_attr=edge_attr)
-        return self._by_head(self.lin_edge(edge_attr))
+    def _edge_vectors(self, edge_attr: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+        """What each edge adds to its key and to its value."""
+        if self.lin_edge is not None:
+            check_tensors(self._kind, edge_attr=edge_attr)
+            vectors = self._by_head(self.lin_edge(edge_attr))
+            return vectors, vectors
+        if edge_attr is None:
+            return None, None
+        if edge_attr.ndim != 3:
+            raise ValueError(
+                f"{self._kind}: edge_attr needs edge_dim unless it is [edges, heads, channels], "
+                f"got shape {list(edge_attr.shape)}"
+            )
+        return None, edge_attr.expand(-1, self.heads, self.out_channels).transpose(0, 1)[None]
 
     def _with_root(self, messages: Tensor, target: Tensor) -> Tensor:
         if not self.root_weight:

@@ -1,6 +1,6 @@
 """Replaces itself with `skerry.torchsparse`."""
 
-from skerry.torchsparse._release import ALIASES
+from skerry.torchsparse._release import ALIASES, install_names
 
 ALIASES.alias(__name__)
-ALIASES.install()
+install_names()

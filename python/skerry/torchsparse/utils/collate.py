@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from skerry.torch._drop_in import as_tensor
 from skerry.torchsparse._release import is_batch_last
 from skerry.torchsparse.tensor import SparseTensor
 
@@ -17,17 +18,16 @@ def sparse_collate(inputs: Sequence[SparseTensor]) -> SparseTensor:
     if len(strides) != 1:
         raise ValueError(f"sparse_collate: the tensors must have one stride, got {sorted(strides)}")
     column = (0, 1) if is_batch_last() else (1, 0)
-    coords = [
-        torch.nn.functional.pad(torch.as_tensor(x.coords), column, value=batch)
-        for batch, x in enumerate(inputs)
-    ]
-    feats = torch.cat([torch.as_tensor(x.feats) for x in inputs])
+    parts = (as_tensor(x.coords) for x in inputs)
+    wide = (part.to(torch.promote_types(part.dtype, torch.int32)) for part in parts)
+    coords = [torch.nn.functional.pad(part, column, value=batch) for batch, part in enumerate(wide)]
+    feats = torch.cat([as_tensor(x.feats) for x in inputs])
     return SparseTensor(feats, torch.cat(coords), strides.pop())
 
 
 def _collate(values: list[Any]) -> Any:
     if isinstance(values[0], np.ndarray | torch.Tensor):
-        return torch.stack([torch.as_tensor(value) for value in values])
+        return torch.stack([as_tensor(value) for value in values])
     is_sparse = isinstance(values[0], SparseTensor)
     return sparse_collate(values) if is_sparse else sparse_collate_fn(values)
 

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 import skerry as sk
+from skerry.torch._drop_in import as_tensor, floor_to_int32, ravel_hash
 from skerry.torchsparse._release import release
 
-__all__ = ["sparse_quantize"]
+__all__ = ["ravel_hash", "sparse_quantize"]
 
 
 def sparse_quantize(
@@ -15,11 +16,9 @@ def sparse_quantize(
 ) -> Any:
     """The int32 cells, ascending; if asked for, each one's first point and each point's cell."""
     floors = np.floor(np.asarray(coords) / np.asarray(voxel_size, np.float64).reshape(-1))
-    if not (np.abs(floors) < 2**31).all():
-        raise ValueError("sparse_quantize: the cells must be finite and fit int32")
-    cells = floors.astype(np.int32)
-    if release() == "1.4" and len(cells) > 0:
-        cells -= cells.min(0)  # That release moves them, and its models were trained so.
+    if release() == "1.4" and len(floors) > 0 and np.isfinite(floors).all():
+        floors -= floors.min(0)  # That release moves them, and its models were trained so.
+    cells = floor_to_int32("sparse_quantize", as_tensor(floors)).numpy()
     rows, inverse = (np.asarray(own).astype(np.int64) for own in sk.unique_sites(cells, True))
     results = [cells[rows], *[rows] * return_index, *[inverse] * return_inverse]
     return results[0] if len(results) == 1 else results

@@ -3,15 +3,17 @@
 No release applies `dilation` to the offsets, and checkpoints were trained that way.
 """
 
+import math
+import operator
 from typing import Any, NamedTuple
 
-import torch
-
-from skerry.torch._sites import Offsets, SiteSet
-from skerry.torchsparse._release import release
+import skerry as sk
+from skerry.torch._drop_in import Offsets, SiteSet, hooks
+from skerry.torchsparse._release import is_batch_last, release
 from skerry.torchsparse.nn.functional.conv_config import mode_of
 from skerry.torchsparse.nn.utils.kernel import centred_offsets, kernel_offsets
 from skerry.torchsparse.tensor import get_allow_negative_coordinates
+from skerry.torchsparse.utils import make_ntuple
 
 Sizes = tuple[int, ...]
 
@@ -30,24 +32,52 @@ class Layer(NamedTuple):
     padding: Sizes
     config: Any
 
+    @staticmethod
+    def of(kernel_size: Any, stride: Any, padding: Any, config: Any) -> "Layer":
+        layer = Layer(
+            make_ntuple(kernel_size, 3), make_ntuple(stride, 3), make_ntuple(padding, 3), config
+        )
+        if min(layer.kernel + layer.stride) < 1 or math.prod(layer.kernel) > sk.MAX_KERNEL_VOLUME:
+            raise ValueError(
+                "conv3d: kernel_size and stride must be positive, with at most "
+                f"{sk.MAX_KERNEL_VOLUME} offsets, got {kernel_size} and {stride}"
+            )
+        return layer
+
     @property
     def tiles(self) -> bool:
         return all(step in (1, size) for step, size in zip(self.stride, self.kernel, strict=True))
 
+    @property
+    def rounds_down(self) -> bool:
+        """Whether a strided layer of 2.1 keeps the cell of every site."""
+        if mode_of("kmap_mode", self.config) == "hashmap_on_the_fly":
+            return False
+        return self.tiles or mode_of("downsample_mode", self.config) == "minkowski"
+
     def range_after(self, spatial_range: Sizes | None) -> Sizes | None:
+        """It holds all the output's sites."""
+        if spatial_range is None or max(self.stride) == 1 or is_batch_last():
+            return spatial_range
+        axes = list(zip(spatial_range[1:], self.kernel, self.stride, self.padding, strict=True))
+        least = [-(-n // s) if self.rounds_down else 0 for n, _, s, _ in axes]
+        return spatial_range[0], *map(max, least, ((n + 2 * p - k) // s + 1 for n, k, s, p in axes))
+
+    def range_generated(self, spatial_range: Sizes | None) -> Sizes | None:
         if spatial_range is None:
             return None
-        axes = zip(spatial_range[1:], self.kernel, self.stride, self.padding, strict=True)
-        return spatial_range[0], *((n + 2 * p - k) // s + 1 for n, k, s, p in axes)
+        return spatial_range[0], *map(operator.mul, spatial_range[1:], self.stride)
 
-    def window(self, sites: SiteSet, tensor_stride: Sizes, spatial_range: Sizes | None) -> Window:
+    def window(self, sites: SiteSet, tensor_stride: Sizes, out_range: Sizes | None) -> Window:
         if release() == "2.1":
-            return self._in_cells(sites, self.range_after(spatial_range))
+            return self._in_cells(sites, out_range)
         return self._in_finest_units(sites, tensor_stride)
 
     def _in_finest_units(self, sites: SiteSet, tensor_stride: Sizes) -> Window:
         offsets, is_old = centred_offsets(self.kernel, tensor_stride), release() == "1.4"
         cell = [a * b for a, b in zip(self.stride, tensor_stride, strict=True)]
+        if max(self.stride) > 1:
+            sites.check_stride("conv3d: for a layer with a stride", tensor_stride)
         if max(self.stride) > 1 and self.tiles:
             sites = sites.derive(cell=cell, rounding="down" if is_old else "toward_zero")
         elif max(self.stride) > 1:
@@ -67,7 +97,7 @@ class Layer(NamedTuple):
         padded = kernel_offsets(self.kernel, [-before for before in self.padding])
         if is_on_the_fly:
             return Window(self._reached(sites, padded, out_range), padded, self.stride)
-        if self.tiles or mode_of("downsample_mode", self.config) == "minkowski":
+        if self.rounds_down:
             return Window(sites.derive(cell=self.stride, in_cells=True), offsets, self.stride)
         return Window(self._reached(sites, padded, out_range), offsets, self.stride)
 
@@ -88,13 +118,17 @@ class Layer(NamedTuple):
         return sites.derive(offsets=negated(offsets), **rule, **bounds)
 
     def generated(self, sites: SiteSet, out_range: Sizes | None) -> SiteSet:
-        spread = sites.derive(scale=self.stride, offsets=centred_offsets(self.kernel))
+        offsets = centred_offsets(self.kernel)
         if out_range is None:
-            return spread
-        last = spread.coords.new_tensor(
-            [torch.iinfo(torch.int32).max, *(n - 1 for n in out_range[1:])]
-        )
-        return SiteSet(spread.coords.clamp(min=0).minimum(last)).derive()
+            return sites.derive(scale=self.stride, offsets=offsets)
+        with hooks.recording(None):
+            places = sites.coords[:, 1:].long()
+            firsts = places * places.new_tensor(self.stride)
+            outside = places[((firsts < 0) | (firsts >= places.new_tensor(out_range[1:]))).any(1)]
+            if len(outside):
+                raise IndexError(f"conv3d: the site {outside[0].tolist()} is outside spatial_range")
+        last = [size - 1 for size in out_range[1:]]
+        return sites.derive(scale=self.stride, offsets=offsets, lowest=[0] * 3, highest=last)
 
 
 def negated(offsets: Offsets) -> Offsets:

@@ -1,14 +1,12 @@
 """TorchSparse's convolution."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 import skerry as sk
-from skerry.torch._bridge import untraced
-from skerry.torch._sites import Offsets, SiteSet
+from skerry.torch._drop_in import Offsets, SiteSet, untraced
 from skerry.torchsparse._release import is_batch_last
 from skerry.torchsparse.nn.functional._windows import Layer, Sizes, negated
 from skerry.torchsparse.nn.utils.kernel import centred_offsets
@@ -25,6 +23,12 @@ class _Undo(NamedTuple):
     spatial_range: Sizes | None
     offsets: Offsets
     stride: Sizes
+    coarse: SiteSet | None = None
+
+
+def check_generative(op: str, generative: bool, transposed: bool) -> None:
+    if generative and not transposed:
+        raise ValueError(f"{op}: generative=True needs transposed=True")
 
 
 def by_name(
@@ -84,20 +88,14 @@ def convolve(
 ) -> SparseTensor:
     if not isinstance(input, SparseTensor):
         raise TypeError(f"conv3d: input must be a SparseTensor, got {type(input).__name__}")
-    layer = Layer(
-        make_ntuple(kernel_size, 3), make_ntuple(stride, 3), make_ntuple(padding, 3), config
-    )
-    if min(layer.kernel + layer.stride) < 1 or math.prod(layer.kernel) > sk.MAX_KERNEL_VOLUME:
-        raise ValueError(
-            f"conv3d: kernel_size and stride must be positive, with at most {sk.MAX_KERNEL_VOLUME} "
-            f"offsets, got {kernel_size} and {stride}"
-        )
+    check_generative("conv3d", generative, transposed)
+    layer = Layer.of(kernel_size, stride, padding, config)
     sites, out = input._sites(), input._like(input._rows)
     if max(layer.kernel + layer.stride) == 1:
         book = sites.same_rows()
     else:
         pair: Callable[..., sk.Rulebook] = (
-            _generate if generative and transposed else _undo if transposed else _advance
+            _generate if generative else _undo if transposed else _advance
         )
         book = pair(layer, (layer.kernel, layer.stride, make_ntuple(dilation, 3)), sites, out)
     matrices = weight[None] if weight.ndim == 2 else weight
@@ -118,32 +116,44 @@ def _finer_stride(layer: Layer, x: SparseTensor) -> Sizes:
 
 
 def _advance(layer: Layer, key: tuple[Sizes, ...], sites: SiteSet, x: SparseTensor) -> sk.Rulebook:
-    coarse, offsets, stride = layer.window(sites, x.stride, x.spatial_range)
-    x._caches.kmaps[(x.stride, *key)] = _Undo(sites, x.spatial_range, offsets, stride)
+    out_range = layer.range_after(x.spatial_range)
+    coarse, offsets, stride = layer.window(sites, x.stride, out_range)
+    undo = x._caches.kmaps[(x.stride, *key)] = _Undo(
+        sites, x.spatial_range, offsets, stride, coarse
+    )
+    x._own_kmaps = {**x._own_kmaps, (x.stride, *key): undo}
     if coarse is not sites:
         x.coords = coarse.hand_out(is_batch_last())
     x.stride = tuple(a * b for a, b in zip(x.stride, layer.stride, strict=True))
-    x.spatial_range = layer.range_after(x.spatial_range)
+    x.spatial_range = out_range
     return sites.pairs(coarse, offsets, stride)
 
 
 def _undo(layer: Layer, key: tuple[Sizes, ...], sites: SiteSet, x: SparseTensor) -> sk.Rulebook:
     x.stride = _finer_stride(layer, x)
-    if (x.stride, *key) not in x._caches.kmaps:
+    undo = x._own_kmaps.get((x.stride, *key)) or x._caches.kmaps.get((x.stride, *key))
+    if undo is None:
         raise ValueError(
             "conv3d: a transposed layer undoes an earlier one of the same tensor stride, "
             f"kernel_size, stride and dilation, one of {list(x._caches.kmaps)}, "
             f"got {(x.stride, *key)}"
         )
-    fine, x.spatial_range, offsets, stride = x._caches.kmaps[(x.stride, *key)]
+    fine, x.spatial_range, offsets, stride, coarse = undo
+    is_strided = max(layer.stride) > 1 and coarse is not None and "cell" in sites.lineage.rule
+    if is_strided and not sites.is_akin_to(coarse) and not coarse.covers(sites):
+        raise ValueError(
+            "conv3d: the layer to undo has since run on another tensor that shares these caches"
+        )
     x.coords = fine.hand_out(is_batch_last())
     return sites.inverse_pairs(fine, offsets, stride)
 
 
 def _generate(layer: Layer, _: object, sites: SiteSet, x: SparseTensor) -> sk.Rulebook:
-    # TorchSparse shrinks the range here as for a strided layer, and subtracts the offsets.
-    x.stride, x.spatial_range = _finer_stride(layer, x), layer.range_after(x.spatial_range)
+    x.stride = tuple(max(own, 1) for own in _finer_stride(layer, x))
+    x.spatial_range = layer.range_generated(x.spatial_range)
     fine = layer.generated(sites, x.spatial_range)
     x.coords = fine.hand_out()
     x._caches.cmaps[x.stride], x._caches.kmaps = _level_of(x), {}
+    x._own_kmaps = {}
+    # TorchSparse subtracts the offsets here, and checkpoints were trained that way.
     return sites.inverse_pairs(fine, negated(centred_offsets(layer.kernel)), layer.stride)

@@ -1,6 +1,7 @@
 """TorchSparse 2.1's settings. Only `kmap_mode` and `downsample_mode` change a result."""
 
 import enum
+import functools
 from typing import Any
 
 
@@ -75,8 +76,23 @@ def mode_of(name: str, config: Any) -> str:
     return mode
 
 
-def _ignore(mode: object) -> None:
-    """TorchSparse's own `conv3d` takes its results' modes from the configuration, not from here."""
+# TorchSparse's own `conv3d` takes its results' modes from the configuration, and not from these.
+_chosen: dict[str, Any] = {name: choices[0] for name, choices in _MODES.items()}
+_chosen["conv_mode"] = ConvMode.mode0
 
 
-set_kmap_mode = set_downsample_mode = set_conv_mode = _ignore
+def set_kmap_mode(kmap_mode: str) -> None:
+    _chosen["kmap_mode"] = mode_of("kmap_mode", {"kmap_mode": kmap_mode})
+
+
+def set_downsample_mode(downsample_mode: str) -> None:
+    _chosen["downsample_mode"] = mode_of("downsample_mode", {"downsample_mode": downsample_mode})
+
+
+def set_conv_mode(conv_mode: ConvMode | int) -> None:
+    _chosen["conv_mode"] = ConvMode(conv_mode)
+
+
+get_kmap_mode = functools.partial(_chosen.get, "kmap_mode")
+get_downsample_mode = functools.partial(_chosen.get, "downsample_mode")
+get_conv_mode = functools.partial(_chosen.get, "conv_mode")

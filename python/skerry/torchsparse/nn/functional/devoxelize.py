@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from skerry.torch._bridge import untraced
-from skerry.torch._pool import weighted_rows
+from skerry.torch._drop_in import sum_dtype, untraced, weighted_rows
 from skerry.torchsparse._release import is_batch_last
 
 __all__ = ["calc_ti_weights", "spdevoxelize"]
@@ -16,7 +15,7 @@ def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tens
 
     That is [8, points] in 1.4 and 2.0, and [points, 8] in 2.1.
     """
-    cells = coords[:, :3] / scale
+    cells = coords[:, :3].to(sum_dtype(coords)) / scale
     upper = cells - cells.floor()
     x, y, z = torch.stack([1 - upper, upper], 2).unbind(1)
     weights = (x[:, :, None, None] * y[:, None, :, None] * z[:, None, None]).flatten(1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from skerry.torch._sites import Offsets, offsets_of
+from skerry.torch._drop_in import Offsets, offsets_of
 from skerry.torchsparse.utils import make_ntuple
 
 __all__ = ["get_kernel_offsets"]

@@ -1,21 +1,17 @@
-"""TorchSparse's layers."""
+"""The convolution."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from skerry.torch._bridge import untraced
-from skerry.torch._features import can_fuse
-from skerry.torch._sites import standardised
 from skerry.torchsparse._release import is_batch_last
-from skerry.torchsparse.nn import functional
-from skerry.torchsparse.nn.functional.conv import by_name, convolve
-from skerry.torchsparse.nn.utils import fapply
+from skerry.torchsparse.nn.functional.conv import by_name, check_generative, convolve
 from skerry.torchsparse.tensor import SparseTensor
 from skerry.torchsparse.utils import make_ntuple
+
+__all__ = ["Conv3d"]
 
 
 class Conv3d(nn.Module):
@@ -46,8 +42,7 @@ class Conv3d(nn.Module):
         self.dilation, self._config = options.get("dilation", 1), options.get("config")
         self.transposed = options.get("transposed", False)
         self.generative = options.get("generative", False)
-        if self.generative and not self.transposed:
-            raise ValueError("Conv3d: generative=True needs transposed=True")
+        check_generative("Conv3d", self.generative, self.transposed)
         self.kernel_volume = math.prod(self.kernel_size)
         is_matrix = self.kernel_volume == 1 and (is_batch_last() or max(self.stride) == 1)
         offsets = () if is_matrix else (self.kernel_volume,)
@@ -70,66 +65,3 @@ class Conv3d(nn.Module):
         names = ("kernel_size", "stride", "transposed")
         sizes = ", ".join(f"{name}={getattr(self, name)}" for name in names)
         return f"{self.in_channels}, {self.out_channels}, {sizes}, bias={self.bias is not None}"
-
-
-class _OnFeatures(nn.Module):
-    """Makes the PyTorch module that follows it among a class's bases take sparse tensors."""
-
-    def forward(self, input: Any) -> Any:
-        return fapply(input, super().forward)
-
-
-class BatchNorm(_OnFeatures, nn.BatchNorm1d):
-    @untraced
-    def forward(self, input: Any) -> Any:
-        if can_fuse(input._rows.like, self):
-            return input._like(input._rows.normalised(self))
-        return super().forward(input)
-
-
-class GroupNorm(nn.GroupNorm):
-    """Over each batch's sites."""
-
-    @untraced
-    def forward(self, input: Any) -> Any:
-        sites, group = input._sites(), self.num_channels // self.num_groups
-        plain = standardised(input._rows.read(), sites, sites.batches(), self.eps, group)
-        return input._like(plain * self.weight + self.bias if self.affine else plain)
-
-
-class InstanceNorm(_OnFeatures, nn.InstanceNorm1d):
-    pass
-
-
-class ReLU(nn.ReLU):
-    def forward(self, input: Any) -> Any:
-        return functional.relu(input, self.inplace)
-
-
-class LeakyReLU(_OnFeatures, nn.LeakyReLU):
-    pass
-
-
-class SiLU(_OnFeatures, nn.SiLU):
-    pass
-
-
-class GlobalAvgPool(nn.Module):
-    def forward(self, input: SparseTensor) -> Tensor:
-        return functional.global_avg_pool(input)
-
-
-class GlobalMaxPool(nn.Module):
-    def forward(self, input: SparseTensor) -> Tensor:
-        return functional.global_max_pool(input)
-
-
-class SparseCrop(nn.Module):
-    def __init__(
-        self, coords_min: Sequence[int] | None = None, coords_max: Sequence[int] | None = None
-    ) -> None:
-        super().__init__()
-        self.coords_min, self.coords_max = coords_min, coords_max
-
-    def forward(self, input: SparseTensor) -> SparseTensor:
-        return functional.spcrop(input, self.coords_min, self.coords_max)

@@ -1,0 +1,5 @@
+"""The module that MinkowskiEngine has this layer in."""
+
+from skerry.minkowski.MinkowskiConvolution import MinkowskiChannelwiseConvolution
+
+__all__ = ["MinkowskiChannelwiseConvolution"]

@@ -1,0 +1,120 @@
+"""All that Skerry uses of PyTorch's private API, so that a new release is checked in one place."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._functorch.pyfunctorch import (
+    temporarily_clear_interpreter_stack as temporarily_clear_interpreter_stack,
+)
+from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
+from torch.autograd import forward_ad
+from torch.nested._internal.nested_tensor import (
+    nested_view_from_values_offsets as nested_view_from_values_offsets,
+)
+from torch.nn.modules import module as all_modules
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map_only as tree_map_only
+
+no_torch_function = torch._C._disabled_torch_function_impl
+is_batched_gradient = torch._C._functorch.is_legacy_batchedtensor
+is_in_torch_func = torch._C._are_functorch_transforms_active
+is_jit_tracing = torch._C._is_tracing
+
+
+def is_in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def version_of(tensor: Tensor) -> int | None:
+    """PyTorch's count of its changes, which inference mode does not keep."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that it views, or itself."""
+    return tensor._base if tensor._is_view() else tensor  # type: ignore[return-value]
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()
+
+
+def coo_indices(tensor: Tensor) -> Tensor:
+    """Coalesced or not."""
+    return tensor._indices()
+
+
+def coo_values(tensor: Tensor) -> Tensor:
+    """Likewise, and without a gradient."""
+    return tensor._values()
+
+
+def mark_coalesced(tensor: Tensor) -> None:
+    tensor._coalesced_(True)
+
+
+def uncompiled(model: Any) -> Any:
+    """What `torch.compile` wraps."""
+    return getattr(model, "_orig_mod", model)
+
+
+def has_pre_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_pre_hooks)
+
+
+def has_forward_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def has_any_hooks(module: nn.Module) -> bool:
+    """Its own, or those of every module."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or all_modules._global_forward_hooks
+        or all_modules._global_forward_pre_hooks
+        or all_modules._global_backward_hooks
+        or all_modules._global_backward_pre_hooks
+    )
+
+
+@contextlib.contextmanager
+def after_every_module(hook: Callable[..., None]) -> Iterator[None]:
+    """It is given the module, its arguments, its keywords and its result."""
+    with all_modules.register_module_forward_hook(hook, with_kwargs=True) as handle:
+        try:
+            yield
+        finally:  # PyTorch leaves this entry, and `torch.compile` then warns of a hook.
+            all_modules._global_forward_hooks_with_kwargs.pop(handle.id, None)
+
+
+def op_name(func: Any, as_called: bool = False) -> str:
+    """That of the dispatcher's op, by default in its form that is not in place."""
+    name: str = func.overloadpacket.__name__
+    return name if as_called else name.removesuffix("_")
+
+
+def overload_name(func: Any) -> str:
+    name: str = func._overloadname
+    return name
+
+
+def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that the op changes."""
+    parameters = func._schema.arguments
+    given = {parameter.name: arg for parameter, arg in zip(parameters, args, strict=False)} | kwargs
+    return [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
+
+
+def is_mutating(func: Any) -> bool:
+    return bool(func._schema.is_mutable)

@@ -1,0 +1,7 @@
+"""TorchSparse's tuner."""
+
+__all__ = ["tune"]
+
+
+def tune(*args: object, **kwargs: object) -> None:
+    """Does nothing: Skerry tunes its kernels as they run."""
