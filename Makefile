@@ -4,6 +4,9 @@
 # make test-long, make test-large        a million random calls; arrays past 2^31 elements
 # make test-aarch64|clang|highway        the C++ tests under qemu; with Clang; with Highway 1.4
 # make test-sm75, make test-planted      the emulator as sm_75; with faults planted in the kernels
+# make sweep-scans FOLDER=...            label other projects' scan files, and check that each is kept
+# make sweep-transformers                every architecture of Transformers, against eager
+# make sweep-pyg FOLDER=...              PyG's own tests, from its checkout, on Skerry's layers
 # make docs, make wheel                  the site, in build/site; a manylinux wheel, in build/wheel
 # make lint, make format                 the linters; the formatters
 # make bench [ARGS=...]                  the tables beside the peers
@@ -41,7 +44,7 @@ export SKERRY_DATA := $(abspath $(DATA))
 
 .PHONY: demo test test-all test-python test-sass test-sm75 test-planted test-long test-large lint \
   format docs wheel bench check-install deps gpu-check packages dev-packages lint-packages package \
-  quick-build
+  quick-build sweep-scans sweep-transformers sweep-pyg
 .NOTPARALLEL:
 
 packages:
@@ -66,7 +69,7 @@ quick-build: configure-release
 test: quick-build
 	SKERRY_CACHE_DIR=$(abspath build/release/cache) ctest --preset release --parallel 2 -LE slow
 	$(MAKE) --no-print-directory package
-	$(VENV)/pytest -m 'not slow'
+	$(VENV)/pytest -n 2 --dist loadfile -m 'not slow'
 
 test-all: quick-build $(addprefix test-,$(PRESETS) tsan) $(if $(HAS_NVCC),test-sass) test-python
 
@@ -79,13 +82,16 @@ configure-cuda: CONFIGURE_FLAGS += \
 
 test-%: configure-%
 	cmake --build --preset $*
-	SKERRY_CACHE_DIR=$(abspath build/$*/cache) ctest --preset $* --parallel 2
+	SKERRY_CACHE_DIR=$(abspath build/$*/cache) ctest --preset $* --parallel 2 $(CTEST_FLAGS)
+
+# Without a card the longest suites would only repeat those of the release build.
+test-cuda: CTEST_FLAGS = $(if $(shell command -v nvidia-smi),,-E '^(attention|conv|properties)$$')
 
 # cuobjdump and nvdisasm come from the environment, since some toolkits lack them.
 test-sass: configure-cuda
 	cmake --build --preset cuda --target skerry
 	PATH="$$PATH:$$(echo .venv/lib/*/site-packages/nvidia/cu13/bin)" \
-	  $(VENV)/python scripts/check_sass.py build/cuda
+	  $(VENV)/python scripts/check_sass.py build/cuda $(ARGS)
 
 test-sm75: dev-packages
 	cmake --preset cuda-emulated -B build/sm75 -DSKERRY_EMULATED_SM75=ON $(CONFIGURE_FLAGS) >/dev/null
@@ -109,6 +115,15 @@ test-large: export SKERRY_LARGE_TESTS := 1
 test-large: package test-release
 	$(VENV)/pytest tests/python/test_large.py
 
+sweep-scans: package
+	$(VENV)/python tests/python/sweep_scans.py "$(FOLDER)"
+
+sweep-transformers: package
+	$(VENV)/python tests/python/sweep_transformers.py $(ARGS)
+
+sweep-pyg: package
+	$(VENV)/python scripts/pyg_tests.py "$(FOLDER)" $(ARGS)
+
 .venv/installed: requirements-dev.txt | dev-packages
 	$(PYTHON) -m venv .venv
 	$(VENV)/pip install --quiet --no-compile -r requirements-dev.txt
@@ -124,7 +139,7 @@ package: .venv/installed
 
 test-python: package configure-release
 	cmake --build --preset release --target skerry label_scan lidar_backbone word_vectors
-	$(VENV)/pytest
+	$(VENV)/pytest -n 2 --dist loadfile
 
 # mypy uses one core, so it works beside clang-tidy.
 lint: lint-packages package docs $(addprefix configure-,$(PRESETS))

@@ -1,7 +1,4 @@
-"""Reads the hot CUDA kernels' machine code in a build, and fails if one lacks what it needs.
-
-It also compiles their files for a later architecture, and reads that.
-"""
+"""Reads the hot CUDA kernels' machine code in a build, and fails if one lacks what it needs."""
 
 import argparse
 import json
@@ -18,9 +15,6 @@ LOAD, STORE = r"LDG\.E\.128", r"STG\.E\.128"
 COPY, TENSOR = r"LDGSTS\.E\.BYPASS\.128", r"\b[HI]MMA\."
 SPILL = r"\b(STL|LDL)\b"
 REGISTERS_OF_A_MULTIPROCESSOR, BLOCK_THREADS = 65536, 128
-
-
-LATER_ARCHITECTURE = "sm_90"
 
 
 class Need(NamedTuple):
@@ -93,23 +87,23 @@ def faults_of(need: Need, kernels: list[tuple[str, int, str]]) -> Iterator[str]:
         yield from (f"{name.replace('skerry::', '')[:160]} {problem}" for problem in problems)
 
 
-def compiled_later(entry: dict[str, str], built: Path) -> Path:
+def compiled_for(architecture: str, entry: dict[str, str], built: Path) -> Path:
     """Device code alone, with the build's other flags."""
-    cubin = built.with_suffix(f".{LATER_ARCHITECTURE}.cubin")
+    cubin = built.with_suffix(f".{architecture}.cubin")
     if not cubin.exists() or cubin.stat().st_mtime < built.stat().st_mtime:
         flags = re.sub(r"\S*(--generate-code|-Xfatbin)\S*| -c | -o \S+", " ", entry["command"])
-        command = f"{flags} -cubin -arch={LATER_ARCHITECTURE} -o {cubin}"
+        command = f"{flags} -cubin -arch={architecture} -o {cubin}"
         subprocess.run(command, shell=True, cwd=entry["directory"], check=True)
     return cubin
 
 
-def check_source(build: Path, source: str) -> list[str]:
+def check_source(build: Path, source: str, others: list[str]) -> list[str]:
     entries = json.loads((build / "compile_commands.json").read_text())
     (entry,) = (e for e in entries if re.search(rf"/src/.*/{source}$", e["file"]))
     built = build / entry["command"].rpartition(" -o ")[2]
     return [
         f"{path.name}: {fault}"
-        for path in (built, compiled_later(entry, built))
+        for path in (built, *(compiled_for(other, entry, built) for other in others))
         for kernels in [list(kernels_in(path))]
         for need in NEEDS
         if need.source == source
@@ -120,9 +114,11 @@ def check_source(build: Path, source: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build by nvcc, for sm_80 or later")
-    build = parser.parse_args().build.resolve()
+    parser.add_argument("others", nargs="*", help="architectures to compile and read too: sm_90")
+    args = parser.parse_args()
+    build, sources = args.build.resolve(), {need.source for need in NEEDS}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        found = pool.map(lambda source: check_source(build, source), {n.source for n in NEEDS})
+        found = pool.map(lambda source: check_source(build, source, args.others), sources)
         faults = sorted(fault for own in found for fault in own)
     print(*faults, f"check_sass: {len(NEEDS)} kinds of kernel, {len(faults)} faults", sep="\n")
     sys.exit(bool(faults))

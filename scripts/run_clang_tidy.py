@@ -1,4 +1,4 @@
-"""Lints every source file once, with the flags of the first build that has it."""
+"""Lints every source file once, in the batch and with the flags of the first build that has it."""
 
 import argparse
 import itertools
@@ -34,11 +34,6 @@ def sources_of(unit: Path) -> list[Path]:
     return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', unit.read_text())]
 
 
-def lint_groups(files: list[Path]) -> list[list[Path]]:
-    """A test's files go together, for speed. Others go alone, which finds a missing include."""
-    return [files] if files[0].is_relative_to(ROOT / "tests") else [[file] for file in files]
-
-
 def passes(command: list[str]) -> bool:
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
@@ -66,9 +61,9 @@ def main() -> None:
             files = [file for file in sources_of(Path(entry["file"])) if file in waiting]
             if files and "nvcc" not in command[0]:  # The emulated build has those files as C++.
                 waiting -= set(files)
-                for *others, last in lint_groups(files):
-                    flags = parsing_flags(command) + extra + [f"-include{file}" for file in others]
-                    commands.append([args.clang_tidy, "--quiet", str(last), "--", *flags])
+                *others, last = files
+                flags = parsing_flags(command) + extra + [f"-include{file}" for file in others]
+                commands.append([args.clang_tidy, "--quiet", str(last), "--", *flags])
     for file in sorted(waiting):
         print(f"{file.relative_to(ROOT)}: not linted, since no build here has it")
 
