@@ -75,6 +75,8 @@ std::vector<OutputInfo> Network::outputs(const std::optional<Dims>& shape,
         all.emplace_back(OutputInfo{output.name, output.kind, false, {}, {}, graph.dtype});
     if (const auto* sites = graph.type_if<nn::SitesType>(domain))
       info.shape = is_open && !sites->is_batches ? Dims(sites->axes(), -1) : sites->shape;
+    if (const auto* map = graph.type_if<nn::MapType>(domain))
+      info.shape = is_open ? Dims(2, -1) : map->shape;
     if (const auto* rows = graph.type_if<nn::RowsType>(output.value)) {
       info.on_input_sites = domain == model_->signature.domain;
       info.features_shape = output.row_shape.value_or(Dims{rows->channels});

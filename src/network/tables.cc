@@ -69,12 +69,12 @@ std::string op_of(const nn::Graph& graph, const nn::Node& node) {
 }
 
 /// Its grid, or where there is none the name of its sites.
-std::string grid_of(const nn::Graph& graph, nn::ValueId value) {
+std::string grid_name(const nn::Graph& graph, nn::ValueId value) {
   if (const auto* pairs = graph.type_if<nn::PairsType>(value)) value = pairs->to;
   if (graph.is<nn::RowsType>(value) || graph.is<nn::DenseType>(value))
     value = graph.domain_of(value);
-  const auto* sites = graph.type_if<nn::SitesType>(value);
-  return sites != nullptr && sites->has_edge() ? per_axis(sites->shape) : graph.values[value].name;
+  const Dims grid = nn::grid_of(graph.values[value].type);
+  return !grid.empty() && grid[0] > 0 ? per_axis(grid) : graph.values[value].name;
 }
 
 /// Unless it `is_whole`, the steps that find sites and pairs show only in those that use them.
@@ -97,7 +97,7 @@ std::string table_of(const nn::Graph& graph, bool is_whole) {
     above = node.results.back();
     const auto* own = graph.type_if<nn::RowsType>(above);
     rows.push_back({fmt::format("{}", fmt::join(gives, ", ")), op_of(graph, node),
-                    fmt::format("{}", fmt::join(reads, ", ")), grid_of(graph, above),
+                    fmt::format("{}", fmt::join(reads, ", ")), grid_name(graph, above),
                     count(own != nullptr ? own->channels : 0), count(node.weights)});
   }
   return table(rows, 4);

@@ -13,6 +13,12 @@ std::string place_of(std::string_view source, std::string_view step) {
   return fmt::format("{}: step '{}'", source, step);
 }
 
+Dims grid_of(const Type& type) {
+  if (const auto* sites = std::get_if<SitesType>(&type)) return sites->shape;
+  if (const auto* map = std::get_if<MapType>(&type)) return map->shape;
+  return {};
+}
+
 Dims sizes_of(std::string_view op, const DenseType& type, std::optional<int64_t> batch_size,
               const Dims& shape) {
   Dims sizes;

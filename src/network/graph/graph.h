@@ -60,7 +60,12 @@ struct Graph {
     return type_if<Kind>(value) != nullptr;
   }
 
-  /// The sites or list of rows, or of a dense map.
+  /// Whether rows can be on it.
+  bool is_domain(ValueId value) const {
+    return is<SitesType>(value) || is<ListType>(value) || is<MapType>(value);
+  }
+
+  /// What rows or a dense tensor are on.
   ValueId domain_of(ValueId value) const;
 
   /// For each value, how often nodes and outputs read it.

@@ -32,10 +32,17 @@ class Op {
   /// Takes its tensors to the device.
   virtual Kernel prepare(const Setup& setup) const = 0;
 
+  /// Whether it picks among its operands' rows by their values, as a detector's candidates are
+  /// picked. A small error may change the pick, so calibration measures errors before it.
+  virtual bool picks() const { return false; }
+
   // What passes may do with it. "No" is right for any op, and can only cost time.
 
   /// Whether its kernel takes that operand as 8-bit codes.
   virtual bool reads_codes(size_t /*operand*/) const { return false; }
+
+  /// Whether each row of its result depends on that row of each operand, and on nothing else.
+  virtual bool is_row_wise() const { return false; }
 
   /// Whether it reads each element of that operand just before it writes its twin, and never again.
   virtual bool may_overwrite(size_t /*operand*/) const { return false; }

@@ -35,6 +35,7 @@ const Kind& Operands::as(size_t operand, std::string_view kind) const {
 
 const SitesType& Operands::sites(size_t operand) const { return as<SitesType>(operand, "sites"); }
 const ListType& Operands::list(size_t operand) const { return as<ListType>(operand, "a length"); }
+const MapType& Operands::map(size_t operand) const { return as<MapType>(operand, "a map"); }
 const PairsType& Operands::pairs(size_t operand) const { return as<PairsType>(operand, "pairs"); }
 const DenseType& Operands::dense(size_t operand) const { return as<DenseType>(operand, "dense"); }
 const RowsType& Operands::rows(size_t operand) const { return as<RowsType>(operand, "rows"); }
@@ -48,6 +49,12 @@ const SitesType& Operands::sites_of(size_t operand) const {
   const auto* type = std::get_if<SitesType>(&type_of(rows(operand).on));
   if (type == nullptr) refuse(operand, "on sites");
   return *type;
+}
+
+Dims Operands::grid_under(size_t operand) const {
+  Dims shape = grid_of(type_of(rows(operand).on));
+  if (shape.empty() || shape[0] == 0) refuse(operand, "on a grid with an edge");
+  return shape;
 }
 
 ValueId Operands::target(size_t operand) const {

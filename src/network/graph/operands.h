@@ -32,6 +32,7 @@ class Operands {
   // Each throws unless the operand is there, and is of that kind.
   const SitesType& sites(size_t operand) const;
   const ListType& list(size_t operand) const;
+  const MapType& map(size_t operand) const;
   const PairsType& pairs(size_t operand) const;
   const DenseType& dense(size_t operand) const;
   const RowsType& rows(size_t operand) const;      ///< Of any dtype.
@@ -39,6 +40,9 @@ class Operands {
 
   /// What rows are on.
   const SitesType& sites_of(size_t operand) const;
+
+  /// The shape of the map, or of the sites with an edge, that rows are on.
+  Dims grid_under(size_t operand) const;
 
   /// That of an index.
   ValueId target(size_t operand) const;

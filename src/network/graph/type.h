@@ -32,6 +32,11 @@ struct ListType {
   std::string input;
 };
 
+/// Every cell of a two-dimensional grid. Those that hold the background share rows.
+struct MapType {
+  Dims shape;
+};
+
 /// A rulebook.
 struct PairsType {
   ValueId from;
@@ -67,15 +72,18 @@ struct Extent {
   unsigned sizes = 0;  ///< Bit 0 stands for the batch size, and bit 1 + i for spatial axis i.
 };
 
-/// Every cell of the grid of some sites, in the dtype of the network's outputs.
+/// Every cell of a map or of the grid of some sites, in the dtype of the network's outputs.
 struct DenseType {
   ValueId on;
   int64_t channels;
   std::vector<Extent> extents;
 };
 
-using Type = std::variant<SitesType, ListType, PairsType, RowsType, DenseType>;
+using Type = std::variant<SitesType, ListType, MapType, PairsType, RowsType, DenseType>;
 using Types = std::vector<Type>;
+
+/// The grid of sites or of a map, and otherwise nothing.
+Dims grid_of(const Type& type);
 
 /// With -1 for a size that depends on an absent `batch_size`, or on a -1 in `shape`.
 Dims sizes_of(std::string_view op, const DenseType& type, std::optional<int64_t> batch_size,

@@ -289,7 +289,7 @@ Signature signature_of(const Graph& graph) {
     if (input != nullptr && find(input->name) == signature.entries.end())
       fail(place_of(graph.source, node.name), "no input is named '{}'", input->name);
     const auto* sites = graph.type_if<SitesType>(node.results[0]);
-    if (sites != nullptr && sites->axes() != signature.shape.size())
+    if (input != nullptr && sites != nullptr && sites->axes() != signature.shape.size())
       fail(place_of(graph.source, node.name), "its sites must have {} axes",
            signature.shape.size());
   }

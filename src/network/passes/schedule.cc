@@ -13,7 +13,7 @@ Graph schedule(const Graph& graph) {
   std::vector<std::pair<int, int>> times(count);
   for (int node = 0; node < count; ++node) {
     times[node] = {node, 0};
-    if (!graph.is<SitesType>(result_of(node)) && !graph.is<ListType>(result_of(node))) continue;
+    if (!graph.is_domain(result_of(node))) continue;
     times[node] = {-1, 1};
     for (const ValueId input : graph.nodes[node].inputs)
       times[node].first = std::max(times[node].first, times[graph.values[input].node].first);

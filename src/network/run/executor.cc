@@ -142,6 +142,9 @@ class Executor final : public Frame {
     if (const auto* sites = graph_.type_if<SitesType>(first)) {
       line.op = sites->input.empty() ? "find sites" : "order sites";
       line.sites = level_of_(first)->rows;
+    } else if (graph_.is<MapType>(first)) {
+      line.op = "find cells";
+      line.sites = level_of_(first)->rows;
     } else if (const auto* pairs = graph_.type_if<PairsType>(first)) {
       line.op = "find pairs";
       line.sites = level_of_(pairs->to)->rows;

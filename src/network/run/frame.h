@@ -11,11 +11,12 @@
 #include "ops/conv/overflow.h"
 #include "ops/conv/padding.h"
 #include "ops/conv/plan.h"
+#include "ops/maps/cells.h"
 #include "skerry/network.h"
 
 namespace skerry::nn {
 
-/// The sites or the list that rows are on. Sites are in the order of their keys, so that the rows
+/// The sites, list or map that rows are on. Sites are in the order of their keys, so that the rows
 /// of a tile are neighbours in memory too.
 struct Level {
   static Level of(conv::Side side, const Level& source) {
@@ -31,6 +32,8 @@ struct Level {
 
   /// The model's row for each of these, or null if they are the same.
   std::shared_ptr<const Buffer<int32_t>> order = {};
+
+  std::shared_ptr<const maps::Cells> cells = {};  ///< Of a map, which has no `side`.
 };
 
 using Pairs = std::shared_ptr<const conv::Plan>;
@@ -53,7 +56,7 @@ class Frame {
   const Tensor& tensor(size_t operand) const { return std::get<Tensor>(value(operand)); }
   const conv::Plan& pairs(size_t operand) const { return *std::get<Pairs>(value(operand)); }
 
-  /// The operand itself if it is sites or a list, and otherwise what it is on.
+  /// The operand itself if it is sites, a list or a map, and otherwise what it is on.
   virtual const Level& level(size_t operand) const = 0;
 
   /// Where to write rows. A step whose rows would all be empty is not run.
