@@ -6,6 +6,13 @@
 
 namespace skerry::nn {
 
+const conv::Plan& Frame::pairs(size_t operand) const { return *std::get<Pairs>(value(operand)); }
+
+const maps::Pairing* Frame::cell_pairs(size_t operand) const {
+  const auto* found = std::get_if<CellPairs>(&value(operand));
+  return found != nullptr ? found->get() : nullptr;
+}
+
 void Frame::allow_wait(std::string_view what) const {
   if (capacity() != nullptr) fail(where(), "{}, which needs a wait, so it cannot be queued", what);
 }

@@ -14,6 +14,10 @@
 #include "ops/maps/cells.h"
 #include "skerry/network.h"
 
+namespace skerry::maps {
+class Pairing;
+}
+
 namespace skerry::nn {
 
 /// The sites, list or map that rows are on. Sites are in the order of their keys, so that the rows
@@ -33,13 +37,14 @@ struct Level {
   /// The model's row for each of these, or null if they are the same.
   std::shared_ptr<const Buffer<int32_t>> order = {};
 
-  std::shared_ptr<const maps::Cells> cells = {};  ///< Of a map, which has no `side`.
+  std::shared_ptr<const maps::Cells> cells = {};  ///< Of a map, which has no coordinates.
 };
 
 using Pairs = std::shared_ptr<const conv::Plan>;
+using CellPairs = std::shared_ptr<const maps::Pairing>;
 
 /// Rows are a matrix whose rows have no gaps, and may be any distance apart.
-using RunValue = std::variant<std::monostate, Level, Pairs, Tensor>;
+using RunValue = std::variant<std::monostate, Level, Pairs, CellPairs, Tensor>;
 
 class Frame {
  public:
@@ -54,7 +59,10 @@ class Frame {
 
   virtual size_t size() const = 0;
   const Tensor& tensor(size_t operand) const { return std::get<Tensor>(value(operand)); }
-  const conv::Plan& pairs(size_t operand) const { return *std::get<Pairs>(value(operand)); }
+  const conv::Plan& pairs(size_t operand) const;
+
+  /// Null unless the pairs read a map.
+  const maps::Pairing* cell_pairs(size_t operand) const;
 
   /// The operand itself if it is sites, a list or a map, and otherwise what it is on.
   virtual const Level& level(size_t operand) const = 0;
