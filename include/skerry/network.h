@@ -19,6 +19,7 @@
 #include "skerry/base/dims.h"
 #include "skerry/conv/voxelize.h"
 #include "skerry/nn/weights.h"
+#include "skerry/point_message.h"
 #include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
@@ -39,11 +40,24 @@ inline constexpr int64_t kMaxNetworkChannels = 65536;
 /// The label of a point that is not finite, outside the bounds, or a stray. Classes are below it.
 inline constexpr uint8_t kUnlabelled = 255;
 
-/// How the points of a scan become a network's input, and its output their labels.
+/// What a row of a network's input stands for.
+enum class ScanRows : uint8_t {
+  kVoxels,  ///< A voxel, with the mean of each field over its points.
+  kPoints,  ///< A point, with its voxel's coordinates.
+
+  /// The same, and a row of zeros for each voxel that is not full. A maximum over a voxel's rows is
+  /// then that over `max_points_per_voxel` slots that are padded with zeros.
+  kPaddedPoints,
+};
+
+/// How the points of a scan become a network's input, and its outputs their labels or boxes.
 struct SKERRY_API ScanSettings {
-  /// What `Network::label` takes for each point: x, y, z, and then the other `fields` that a scan
-  /// has to supply.
+  /// What `Network::label` and `Network::detect` take for each point: the `scan_columns`, or
+  /// without any the `used_columns()`.
   std::vector<std::string> columns() const;
+
+  /// x, y, z, and then the other `fields` that a scan has to supply.
+  std::vector<std::string> used_columns() const;
 
   std::array<double, 3> voxel_size{};  ///< x, y, z.
 
@@ -51,19 +65,45 @@ struct SKERRY_API ScanSettings {
   /// bounds a point's cell is floor(p / voxel_size) in float64, on a grid that has no edge.
   std::optional<std::array<double, 6>> bounds = {};
 
-  /// One for each input channel, averaged over a voxel's points. "dx", "dy" and "dz" are a point's
-  /// place in its cell, from -0.5 to 0.5, and "one" is 1. Any other name is a field of the scan.
+  /// One for each input channel. "dx", "dy" and "dz" are a point's place in its cell, from -0.5 to
+  /// 0.5, and "one" is 1. "x-mean" and "x-centre", and the same for y and z, are its offset from
+  /// the mean of its voxel's points and from the voxel's centre. "|xyz|" and "|xyz-centre|" are its
+  /// distance from zero and from that centre. Any other name is a field of the scan.
   std::vector<std::string> fields = {"x", "y", "z", "intensity"};
 
-  std::string axes = "zyx";  ///< The order of the coordinates: "zyx" or "xyz".
+  /// The order of the coordinates: "zyx", "xyz", "yx" or "xy". Without z, a voxel has any height.
+  std::string axes = "zyx";
+
   std::optional<int64_t> max_points_per_voxel = {};  ///< Later points are labelled all the same.
-  std::vector<std::string> classes = {};             ///< None, or a name for each score.
+  std::vector<std::string> classes = {};  ///< None, or a name for each score or each box's label.
 
   /// The output that has the scores. By default it is the last one on the input's sites.
   std::string output = {};
 
   /// None, or for each score its class's number in LAS files, as the ASPRS defines them.
   std::vector<int64_t> codes = {};
+
+  std::optional<int64_t> max_voxels = {};  ///< Those whose first points come first are kept.
+
+  /// The lowest x, y, z and then the highest that a point may have, both included. They are rounded
+  /// to the dtype in which cells are found, and may be infinite.
+  std::optional<std::array<double, 6>> crop = {};
+
+  ScanRows rows = ScanRows::kVoxels;
+
+  /// None, or the columns that the model's scans have: x, y, z, and others that it may not use.
+  std::vector<std::string> scan_columns = {};
+};
+
+/// What a detector finds in a scan, best first.
+struct Detections {
+  int64_t size() const { return scores.size(); }
+
+  /// [size, 7 or more]: x, y, z of the centre, length, width, height, and the heading from +x
+  /// towards +y in radians. Velocity follows where the model has it.
+  Tensor boxes;
+  Tensor scores;  ///< [size]
+  Tensor labels;  ///< int64 [size], from 0.
 };
 
 inline constexpr int64_t kDefaultTileSize = 300000;
@@ -241,14 +281,28 @@ class SKERRY_API Network {
   Network with_scan(ScanSettings settings) const;
   const std::optional<ScanSettings>& scan() const;
 
-  /// The input for a scan. `points` is float32 or float64, with the `columns()` of `scan()`.
+  /// The input for a scan. `points` is float32 or float64, with the `columns()` of `scan()`. If the
+  /// rows are points, they are in the order of their sites, and `point_to_voxel` names a row.
   Voxels voxelize(const Context& context, const Tensor& points) const;
+
+  /// The same as the arguments of a run, such as `quantized` and `profile` take.
+  NetworkInput input_for(const Context& context, const Tensor& points) const;
+  NetworkInput input_for(const Context& context, const PointMessage& points) const;
 
   /// uint8 [points]: the class with the highest score in each point's voxel, or `kUnlabelled`. A
   /// large scan is labelled in tiles, with the labels of one run over all of it. A network without
   /// a `reach()` does run over all of it.
   Tensor label(const Context& context, const Tensor& points,
                const LabelOptions& options = {}) const;
+  Tensor label(const Context& context, const PointMessage& points,
+               const LabelOptions& options = {}) const;
+
+  /// Whether it has the outputs "boxes", "scores" and "labels", with a row for each box.
+  bool is_detector() const;
+
+  /// The boxes of a scan. Among equal scores, the network's order is kept.
+  Detections detect(const Context& context, const Tensor& points) const;
+  Detections detect(const Context& context, const PointMessage& points) const;
 
   /// For each axis, how many cells away an input can be and still change an output's row. Throws if
   /// there is no such limit, as with a global step.
