@@ -142,6 +142,7 @@ from skerry._core import any as any
 from skerry._core import max as max
 from skerry._core import min as min
 from skerry._core import sum as sum
+from skerry._drop_ins import install
 
 bool = DType.bool
 uint8 = DType.uint8
@@ -237,6 +238,7 @@ __all__ = [
     "hsigmoid_loss_backward",
     "hsigmoid_top_k",
     "imag",
+    "install",
     "int8",
     "int16",
     "int32",

@@ -5,7 +5,7 @@ import sys
 from typing import NoReturn
 
 import skerry as sk
-from skerry import _run_command
+from skerry import _exec_command, _run_command
 from skerry.scans._errors import printable
 
 
@@ -39,6 +39,8 @@ def _inspect(path: str, shows_passes: bool) -> None:
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["exec"]:  # What follows is the program's, so argparse must not see it.
+        _exec_command.run(sys.argv[2:])
     parser = _Parser(
         "skerry", description="Without a command: the version, devices, SIMD target and threads."
     )
@@ -53,6 +55,7 @@ def main() -> int:
     commands.choices["inspect"].add_argument(
         "--passes", action="store_true", help="print the graph after each pass too"
     )
+    commands.add_parser("exec", help=_exec_command.PURPOSE)
     options = parser.parse_args()
     try:
         if options.command == "run":

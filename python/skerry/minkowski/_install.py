@@ -26,6 +26,10 @@ def install() -> None:
     Call this before anything imports it.
     """
     ALIASES.install()
+    add_module_names()
+
+
+def add_module_names() -> None:
     if _BARE_NAMES not in sys.meta_path:
         sys.meta_path.append(_BARE_NAMES)
     # A module's first import would take the place of the class or function of its name.

@@ -48,5 +48,9 @@ def install(version: str | None = None) -> None:
 
 def install_names() -> None:
     ALIASES.install()
+    add_module_names()
+
+
+def add_module_names() -> None:
     # The module's first import would take the place of the function of its name.
     ALIASES.alias("torchsparse.utils.to_dense")

@@ -1,0 +1,91 @@
+"""Lets OpenPCDet's own modules run under today's NumPy and PyTorch, and without unused packages."""
+
+import contextlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+_OLD_NAMES = {"int": int, "float": float, "bool": bool, "object": object}
+_USES_OLD_NAMES = re.compile(rb"\bnp\.(int|float|bool|object)\b")
+# `pcdet.datasets` imports every data set's module, and each of those imports its own toolkit.
+_DATA_SET = re.compile(r"pcdet\.datasets\.(\w+)\.\1_dataset")
+
+
+class _OldNumPy(ModuleType):
+    """NumPy with the aliases that 1.24 removed, for the modules that use them."""
+
+    def __getattr__(self, name: str) -> Any:
+        return _OLD_NAMES[name] if name in _OLD_NAMES else getattr(np, name)
+
+
+class _Missing(ModuleType):
+    """A package that is imported everywhere, and used only under one option."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise ModuleNotFoundError(f"No module named {self.__name__!r}", name=self.__name__)
+
+
+@contextlib.contextmanager
+def _optional(package: str) -> Iterator[None]:
+    if package in sys.modules or importlib.util.find_spec(package):
+        yield
+        return
+    sys.modules[package] = _Missing(package)
+    try:
+        yield
+    finally:
+        del sys.modules[package]
+
+
+def _defer(module: ModuleType, error: ModuleNotFoundError) -> None:
+    """The data set's class can be listed, and says what it lacks when it is used."""
+
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        message = f"No module named {error.name!r}, which {module.__name__} needs"
+        raise ModuleNotFoundError(message, name=error.name) from error
+
+    def find(name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if not name.endswith("Dataset"):
+            refuse()
+        return type(name, (), {"__new__": refuse, "__module__": module.__name__})
+
+    vars(module)["__getattr__"] = find
+
+
+@contextlib.contextmanager
+def adapting(module: ModuleType) -> Iterator[None]:
+    path = Path(getattr(module, "__file__", None) or "")
+    source = path.read_bytes() if path.suffix == ".py" and path.is_file() else b""
+    try:
+        with _optional("SharedArray") if b"SharedArray" in source else contextlib.nullcontext():
+            yield
+    except ModuleNotFoundError as error:
+        if not _DATA_SET.fullmatch(module.__name__):
+            raise
+        _defer(module, error)
+    if vars(module).get("np") is np and _USES_OLD_NAMES.search(source):
+        vars(module)["np"] = _OldNumPy("numpy")
+
+
+def allow_numbers() -> None:
+    """A checkpoint's learning rates are NumPy's scalars, which `torch.load` now refuses.
+
+    They are plain numbers, so `weights_only` can stay on.
+    """
+    import torch
+
+    scalar = np.float64(0).__reduce__()[0]
+    names = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    dtypes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
+    allowed: list[Any] = [*names, np.dtype, *dtypes]
+    torch.serialization.add_safe_globals(allowed)
