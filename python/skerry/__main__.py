@@ -5,7 +5,7 @@ import sys
 from typing import NoReturn
 
 import skerry as sk
-from skerry import _exec_command, _run_command
+from skerry import _convert_command, _exec_command, _run_command
 from skerry.scans._errors import printable
 
 
@@ -55,11 +55,17 @@ def main() -> int:
     commands.choices["inspect"].add_argument(
         "--passes", action="store_true", help="print the graph after each pass too"
     )
+    purpose = "make one file of a detector's config and checkpoint"
+    _convert_command.add_arguments(
+        commands.add_parser("convert", help=purpose, description=f"{purpose.capitalize()}.")
+    )
     commands.add_parser("exec", help=_exec_command.PURPOSE)
     options = parser.parse_args()
     try:
         if options.command == "run":
             return _run_command.run(options)
+        if options.command == "convert":
+            return _convert_command.run(options)
         if options.command == "inspect":
             _inspect(options.model, options.passes)
         else:
