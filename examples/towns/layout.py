@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from towns import things
-from towns.solids import Floats, Solid, waves
+from towns.solids import VEHICLE, Floats, Solid, waves
 
 HALF_LENGTH = 66
 
@@ -69,16 +69,29 @@ class _Builder:
             x += length
 
     def solids(self) -> list[Solid]:
+        return self._in_place(lambda parts: parts)
+
+    def vehicle_boxes(self) -> list[Solid]:
+        return self._in_place(lambda parts: [_box_of(parts)] if parts[0].label == VEHICLE else [])
+
+    def _in_place(self, shapes_of: Callable[[list[Solid]], list[Solid]]) -> list[Solid]:
         _, xs, ys, _ = zip(*self._placed, strict=True)
         floors = self.ground.height(np.array(xs), np.array(ys))
         solids = []
         for (parts, x, y, yaw), floor in zip(self._placed, floors, strict=True):
             cos, sin = math.cos(yaw), math.sin(yaw)
-            for part in parts:
+            for part in shapes_of(parts):
                 a, b, c = part.centre
                 centre = (x + cos * a - sin * b, y + sin * a + cos * b, floor + c)
                 solids.append(dataclasses.replace(part, centre=centre, yaw=part.yaw + yaw))
         return solids
+
+
+def _box_of(parts: list[Solid]) -> Solid:
+    """The smallest box around parts that are not turned."""
+    centres, sizes = np.array([(part.centre, part.size) for part in parts]).swapaxes(0, 1)
+    low, high = (centres - sizes / 2).min(0), (centres + sizes / 2).max(0)
+    return Solid(parts[0].label, tuple((low + high) / 2), tuple(high - low))
 
 
 def _plant(street: _Builder, side: int, count: int, near: float, far: float) -> None:
@@ -147,7 +160,8 @@ def _rural_side(street: _Builder, side: int) -> None:
         street.put(house, u(-50, 50), side * (edge + u(12, 35)), u(0, 3))
 
 
-def build_street(rng: np.random.Generator) -> tuple[Ground, list[Solid]]:
+def build_street(rng: np.random.Generator) -> tuple[Ground, list[Solid], list[Solid]]:
+    """The ground, all that stands on it, and a box around each vehicle."""
     is_rural = rng.random() < 0.35
     street = _Builder(rng, Ground(rng, is_rural))
     kerbs = street.ground.kerbs
@@ -161,4 +175,4 @@ def build_street(rng: np.random.Generator) -> tuple[Ground, list[Solid]]:
         y = rng.uniform(1 - kerbs[-1], kerbs[1] - 1)
         if abs(x) > 3 + vehicle[0].size[0] / 2 or abs(y) > 2.6:
             street.put(vehicle, x, y, math.pi * rng.integers(2))
-    return street.ground, street.solids()
+    return street.ground, street.solids(), street.vehicle_boxes()

@@ -37,7 +37,8 @@ def _ranges_to(ground: Ground, eye: float, pitches: Floats, yaws: Floats) -> Flo
 
 def scan(
     rng: np.random.Generator, ground: Ground, solids: list[Solid]
-) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+) -> tuple[NDArray[np.float32], NDArray[np.uint8], float]:
+    """The returns, from the sensor; their classes; and the sensor's z in the street."""
     pitches, steps = _pitches(rng), int(rng.uniform(1700, 2100))
     yaws = np.arange(steps) * 2 * np.pi / steps
     level = np.cos(pitches)
@@ -69,4 +70,4 @@ def scan(
     ranges += rng.normal(0, rng.uniform(0.005, 0.025), ranges.shape)
     ranges += rng.normal(0, rng.uniform(0, 0.025), len(pitches))  # Each laser's own error.
     kept = (ranges > 2.5) & (ranges < MAX_RANGE) & (rng.random(ranges.shape) > rng.uniform(0, 0.1))
-    return (rays[:, kept] * ranges[kept]).T.astype(np.float32), labels[kept]
+    return (rays[:, kept] * ranges[kept]).T.astype(np.float32), labels[kept], eye
