@@ -1,9 +1,12 @@
-"""What a drop-in lacks, and the libraries that must not take it for the real thing."""
+"""Ops and packages that are not there. They can be imported, and say so when they are used."""
 
 import contextlib
 import importlib.machinery
+import importlib.util
+import re
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
@@ -26,6 +29,50 @@ def absent_ops(library: str, advice: str) -> Callable[[str], Callable[..., NoRet
         return refuse
 
     return find
+
+
+class _Missing(ModuleType):
+    def __getattr__(self, name: str) -> Callable[..., NoReturn]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        package = self.__name__.partition(".")[0]
+
+        def refuse(*args: object, **kwargs: object) -> NoReturn:
+            raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+
+        return refuse
+
+
+def source_of(module: ModuleType) -> str:
+    path = Path(getattr(module, "__file__", None) or "")
+    return path.read_text("latin-1") if path.suffix == ".py" and path.is_file() else ""
+
+
+@contextlib.contextmanager
+def optional(source: str, *packages: str) -> Iterator[None]:
+    """While a module with this source runs, its imports of these packages succeed.
+
+    An import that it guards, or puts off until a call, is indented, and is left to fail.
+    """
+    imported = re.findall(r"^(?:from|import) ([\w.]+)", source, re.MULTILINE)
+    missing = {
+        name
+        for module in imported
+        if (package := module.partition(".")[0]) in packages
+        if package not in sys.modules and not importlib.util.find_spec(package)
+        for name in (package, module)
+    }
+    sys.modules.update({name: _Missing(name) for name in missing})
+    try:
+        yield
+    finally:
+        for name in missing:
+            del sys.modules[name]
+
+
+def without_toolkits(module: ModuleType) -> contextlib.AbstractContextManager[None]:
+    """mmdetection3d imports those of nuScenes and Lyft for any data set."""
+    return optional(source_of(module), "nuscenes", "lyft_dataset_sdk")
 
 
 @contextlib.contextmanager

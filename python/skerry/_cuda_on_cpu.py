@@ -81,7 +81,7 @@ def _replace(owner: Any, name: str, function: Callable[..., Any]) -> None:
 def _redirect_tensors() -> None:
     _device_constructors()  # type: ignore[no-untyped-call]  # It keeps the originals, as modes need.
     for name in _FACTORIES.split():
-        _replace(torch, name, _on_cpu(getattr(torch, name), 2 if name == "as_tensor" else None))
+        _replace(torch, name, _on_cpu(getattr(torch, name)))
     for name in ("fftfreq", "rfftfreq"):
         _replace(torch.fft, name, _on_cpu(getattr(torch.fft, name)))
     for name in _METHODS.split():

@@ -78,6 +78,10 @@ DROP_INS = {
         Module("pcdet.version", "_pcdet.version", yields=_ALWAYS),
         Module("pcdet", around="_pcdet.imports:adapting", after="_pcdet.imports:allow_numbers"),
     ],
+    "mmcv": [
+        Module("mmcv._ext", "_mmcv", yields=_ALWAYS),
+        Module("mmdet3d", around="_absent:without_toolkits"),
+    ],
     "cuda": [Module("torch", after="_cuda_on_cpu:redirect")],
 }
 

@@ -1,18 +1,17 @@
 """Lets OpenPCDet's own modules run under today's NumPy and PyTorch, and without unused packages."""
 
 import contextlib
-import importlib.util
 import re
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from skerry._absent import optional, source_of
+
 _OLD_NAMES = {"int": int, "float": float, "bool": bool, "object": object}
-_USES_OLD_NAMES = re.compile(rb"\bnp\.(int|float|bool|object)\b")
+_USES_OLD_NAMES = re.compile(r"\bnp\.(int|float|bool|object)\b")
 # `pcdet.datasets` imports every data set's module, and each of those imports its own toolkit.
 _DATA_SET = re.compile(r"pcdet\.datasets\.(\w+)\.\1_dataset")
 
@@ -22,27 +21,6 @@ class _OldNumPy(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         return _OLD_NAMES[name] if name in _OLD_NAMES else getattr(np, name)
-
-
-class _Missing(ModuleType):
-    """A package that is imported everywhere, and used only under one option."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise ModuleNotFoundError(f"No module named {self.__name__!r}", name=self.__name__)
-
-
-@contextlib.contextmanager
-def _optional(package: str) -> Iterator[None]:
-    if package in sys.modules or importlib.util.find_spec(package):
-        yield
-        return
-    sys.modules[package] = _Missing(package)
-    try:
-        yield
-    finally:
-        del sys.modules[package]
 
 
 def _defer(module: ModuleType, error: ModuleNotFoundError) -> None:
@@ -64,10 +42,9 @@ def _defer(module: ModuleType, error: ModuleNotFoundError) -> None:
 
 @contextlib.contextmanager
 def adapting(module: ModuleType) -> Iterator[None]:
-    path = Path(getattr(module, "__file__", None) or "")
-    source = path.read_bytes() if path.suffix == ".py" and path.is_file() else b""
+    source = source_of(module)
     try:
-        with _optional("SharedArray") if b"SharedArray" in source else contextlib.nullcontext():
+        with optional(source, "SharedArray"):
             yield
     except ModuleNotFoundError as error:
         if not _DATA_SET.fullmatch(module.__name__):

@@ -1,4 +1,4 @@
-"""Softmax, log-sum-exp and the standard deviation of groups. Their small terms are the original's."""
+"""Softmax, log-sum-exp and standard deviation by group, with the original's small terms."""
 
 import math
 
