@@ -287,7 +287,7 @@ REFUSED = {
     "copy": on_features(fill_buffer),
     "coordinates": lambda x: CONV(x).features * x.indices[:, 1:2],
     "clamp": lambda x: with_coords(x, lambda coords: coords.clamp_(max=1000)),
-    "dense tensor": lambda x: CONV(x).dense().relu(),
+    "cells of the map": lambda x: CONV(x).dense().mean((2, 3, 4)),
     "splits an axis": lambda x: CONV(x).dense().view(2, 12, 6, 2, 14, 16),
 }
 

@@ -143,10 +143,24 @@ class SparseTensor(Tensor):
 
         Without `min_coordinate` the result starts at 0, as in MinkowskiEngine.
         """
+        origin = min_coordinate
+        if origin is not None:
+            origin = torch.as_tensor(origin).expand(1, self.D)
+        features = self.F
+        with hooks.recording(None):
+            grid, low = self._dense(features, shape, origin, contract_stride)
+        stride = [max(step, 1) if contract_stride else 1 for step in self.tensor_stride]
+        hooks.tell("note_dense", self, grid, shape, origin, stride)
+        if origin is None:
+            hooks.tell("note_unrecordable", "the lowest coordinate", low)
+        return grid, low, torch.tensor(self.tensor_stride, dtype=torch.int32)
+
+    def _dense(
+        self, features: torch.Tensor, shape: Any, low: torch.Tensor | None, contracts: bool
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         if len(self) == 0 and shape is None:
             raise ValueError("SparseTensor.dense: a tensor without sites needs a shape")
-        low = None if min_coordinate is None else torch.as_tensor(min_coordinate).expand(1, self.D)
-        cells = self._cells(low, contract_stride)
+        cells = self._cells(low, contracts)
         if low is None:
             low = self.C[:, 1:].amin(0, keepdim=True) if len(self) else self.C.new_zeros(self.D)
             if (low < 0).any():
@@ -155,8 +169,7 @@ class SparseTensor(Tensor):
                     "negative value: give min_coordinate"
                 )
         batch, *sizes = (cells.amax(0) + 1).tolist() if shape is None else (shape[0], *shape[2:])
-        steps = torch.tensor(self.tensor_stride, dtype=torch.int32)
-        return skt.sparse_to_dense(self.F, cells, sizes, batch), low, steps
+        return skt.sparse_to_dense(features, cells, sizes, batch), low
 
     @untraced
     def sparse(

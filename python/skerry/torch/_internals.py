@@ -109,6 +109,12 @@ def overload_name(func: Any) -> str:
     return name
 
 
+def parameter_of(func: Any, name: str) -> tuple[int, Any] | None:
+    """Its place among the op's arguments, and its default."""
+    parameters = enumerate(func._schema.arguments)
+    return next(((place, own.default_value) for place, own in parameters if own.name == name), None)
+
+
 def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     """The arguments that the op changes."""
     parameters = func._schema.arguments

@@ -9,12 +9,12 @@ from torch import nn
 
 import skerry as sk
 from skerry.torch._export.arguments import copied, other_sizes
-from skerry.torch._export.check import check_other_sizes
+from skerry.torch._export.check import checked
 from skerry.torch._export.grid import a_little, grid_fields, moved
 from skerry.torch._export.modes import refuse_training
-from skerry.torch._export.record import Namespace
+from skerry.torch._export.record import Namespace, Record
 from skerry.torch._export.recording import goes_into_input, input_of, record
-from skerry.torch._export.writer import write
+from skerry.torch._export.writer import Output, write
 from skerry.torch._internals import uncompiled
 
 
@@ -48,18 +48,31 @@ def export(
     recorder.sites.link.fields |= grid_fields(
         recorder.sites, untouched, functools.partial(input_of, model)
     )
-    features = recorder.given["features"]
-    inputs = [step for step in (recorder.input, recorder.points) if step]
-    graph, tensors = write(recorder.graph, inputs, chosen, features.dtype)
-    network = sk.Network.from_graph(
-        graph, tensors, str(features.device) if features.is_cuda else "cpu"
-    )
+    _fix_grid(recorder)
     others = other_sizes(untouched, recorder.sites.count)
     if recorder.points is None and (recorder.read_early or "margin" in recorder.sites.link.fields):
         # An extent is a plain number, so only other coordinates show a formula with it.
         first = itertools.islice(other_sizes(untouched, recorder.sites.count), 1)
         others = itertools.chain((moved(recorder.sites, own, a_little) for own in first), others)
-    check_other_sizes(
-        network, example, (functools.partial(record, model, other, use_len) for other in others)
+    calls = (functools.partial(record, model, other, use_len) for other in others)
+    return checked(functools.partial(_network, recorder), example, chosen, calls)
+
+
+def _fix_grid(recorder: Record) -> None:
+    fields = recorder.sites.link.fields
+    if recorder.fixed_grid and any(recorder.sites.shape):
+        if "margin" in fields or "needs_shape" in fields:
+            raise ValueError(
+                f"export: cannot record {recorder.fixed_grid.cause}: it holds on one grid, and the "
+                "model's grid follows its coordinates"
+            )
+        fields["fixed_shape"] = True
+
+
+def _network(recorder: Record, outputs: dict[str, Output]) -> sk.Network:
+    features = recorder.given["features"]
+    inputs = [step for step in (recorder.input, recorder.points) if step]
+    graph, tensors = write(recorder.graph, inputs, outputs, features.dtype)
+    return sk.Network.from_graph(
+        graph, tensors, str(features.device) if features.is_cuda else "cpu"
     )
-    return network

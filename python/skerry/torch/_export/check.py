@@ -1,6 +1,7 @@
 """Compares a network with its model on inputs of other sizes than the example's."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,10 +11,13 @@ from torch import Tensor
 import skerry as sk
 from skerry.torch._bridge import placed_like, plain, to_torch
 from skerry.torch._export.arguments import tensors_of
+from skerry.torch._export.record import Record
 from skerry.torch._export.recording import Recording
 from skerry.torch._export.values import Step
+from skerry.torch._export.writer import Output
 
 _INPUTS = 2
+_PART = 2**20
 
 # Relative errors. If the model took the same steps, all that is left to find is what it did out of
 # the recorder's sight, and rounding may add up over many layers. If it took others, they must give
@@ -22,60 +26,88 @@ _WITH_THE_SAME_STEPS = {2: 0.5, 4: 0.02, 8: 1e-6}
 _ROUNDINGS = 16
 
 
-def check_other_sizes(
-    network: sk.Network, example: Recording, calls: Iterable[Callable[[], Recording]]
-) -> None:
-    names = [output.name for output in network.outputs()]
+def checked(
+    network_for: Callable[[dict[str, Output]], sk.Network],
+    example: Recording,
+    outputs: dict[str, Output],
+    calls: Iterable[Callable[[], Recording]],
+) -> sk.Network:
+    """The network, unless it differs from the model in one of the `calls`.
+
+    A tie, or a score at a threshold, may pick other boxes. So where the model took the same steps,
+    what it picked them by is compared in their place.
+    """
+    steps = [*example.recorder.graph.steps]
+    picked = {name for name, output in outputs.items() if output.step.sites.is_picked}
+    grounds = {
+        f"what rows are picked by, {number}": output
+        for number, output in enumerate(example.before_picks() if picked else [], 1)
+    }
+    network = network_for(outputs | grounds)
     sizes = {example.recorder.sites.count}
-    for call in calls:
+
+    def check(call: Callable[[], Recording]) -> None:
+        """What the call holds goes before the next begins."""
         try:
             other = call()
         except Exception:  # The arguments were a guess, and the model has no result for them.
-            continue
-        if other.recorder.sites.count not in sizes:
-            sizes.add(other.recorder.sites.count)
-            _compare(network, names, example, other)
-        if len(sizes) > _INPUTS:
             return
+        recorder = other.recorder
+        if recorder.sites.count in sizes:
+            return
+        sizes.add(recorder.sites.count)
+        line = _first_difference(steps, recorder.graph.steps)
+        right = {name: other.returned.get(name) for name in outputs if line or name not in picked}
+        if not line:
+            right |= zip(grounds, (tensor for _, tensor in recorder.before_picks), strict=False)
+        _compare(network, right, recorder, line, example.recorder.sites.count)
+
+    for call in calls:
+        check(call)
+        if len(sizes) > _INPUTS:
+            break
+    return network_for(outputs) if grounds else network
 
 
-def _compare(network: sk.Network, names: list[str], example: Recording, other: Recording) -> None:
-    recorder = other.recorder
-    features, line = (
-        recorder.given["features"],
-        _first_difference(example.recorder.graph.steps, recorder.graph.steps),
-    )
+def _compare(
+    network: sk.Network, expected: dict[str, Any], recorder: Record, line: str, sites: int
+) -> None:
+    features = recorder.given["features"]
     rounding = torch.finfo(features.dtype).eps
     allowed = _ROUNDINGS * rounding if line else _WITH_THE_SAME_STEPS[features.dtype.itemsize]
     # A score at a mask's threshold may fall either way, and then the sites differ.
     may_lose_sites = not line and any(
         step.sites.link.op == "prune" for step in recorder.graph.steps
     )
+    where = f"export: on an input of {recorder.sites.count} sites, where the example has {sites}"
     with placed_like(features):
         given = {own.name: plain(recorder.given[own.name]) for own in network.inputs()}
-        outputs = network(
-            **given, shape=recorder.sites.shape or None, batch_size=recorder.batch_size
-        )
-        for name in names:
+        try:
+            outputs = network(
+                **given, shape=recorder.sites.shape or None, batch_size=recorder.batch_size
+            )
+        except ValueError as error:
+            raise ValueError(f"{where}, the model runs and the network does not: {error}") from None
+        for name, value in expected.items():
             own = to_torch(getattr(outputs[name], "features", outputs[name]))
-            right = tensors_of(other.returned[name])[0] if name in other.returned else None
+            right = None if value is None else tensors_of(value)[0]
             if right is not None and (
                 _agree(own, right, allowed) if own.shape == right.shape else may_lose_sites
             ):
                 continue
             cause = f"It goes another way at {line}" if line else "It does what export cannot see"
-            raise ValueError(
-                f"export: on an input of {recorder.sites.count} sites, where the example has "
-                f"{example.recorder.sites.count}, the model's '{name}' is not the network's. "
-                f"{cause}"
-            )
+            raise ValueError(f"{where}, the model's '{name}' is not the network's. {cause}")
 
 
 def _agree(own: Tensor, right: Tensor, allowed: float) -> bool:
-    own, right = own.double(), right.detach().to(own.device, torch.float64)
-    counts = right.isfinite()
-    own, right = (tensor.where(counts, 0) for tensor in (own, right))
-    return bool(torch.dist(own, right) <= allowed * right.norm())
+    """In parts, since a map in float64 can be most of the process's memory."""
+    error = size = 0.0
+    parts = (tensor.detach().flatten().split(_PART) for tensor in (own, right))  # type: ignore[no-untyped-call]
+    for ours, theirs in zip(*parts, strict=True):
+        a, b = ours.double(), theirs.to(ours.device, torch.float64)
+        a, b = (tensor.where(b.isfinite(), 0) for tensor in (a, b))
+        error, size = math.hypot(error, torch.dist(a, b)), math.hypot(size, b.norm())
+    return error <= allowed * size
 
 
 def _is_same(a: Any, b: Any) -> bool:

@@ -11,7 +11,16 @@ from torch import Tensor
 
 from skerry.torch._export.frames import users_line
 from skerry.torch._export.memory import identity_of
-from skerry.torch._export.values import Link, Operand, Origin, Rows, Sites, Step, UnrecordableError
+from skerry.torch._export.values import (
+    Link,
+    Operand,
+    Origin,
+    Result,
+    Rows,
+    Sites,
+    Step,
+    UnrecordableError,
+)
 
 
 class Graph:
@@ -40,11 +49,17 @@ class Graph:
         width = max(step.channels for step in steps) if channels is None else channels
         on = sites or steps[0].sites
         # Rows that were moved onto sites depend on where those are.
-        start = Origin(has_input=bool(steps) and on is not steps[0].sites)
+        start = Origin(has_input=not steps or on is not steps[0].sites)
         origin = functools.reduce(operator.or_, (step.origin for step in steps), start)
         step = Step(op, [*inputs], on, width, given, gives, origin, self.scope, users_line())
         self.steps.append(step)
         return step
+
+    def result(
+        self, link: Link, number: int, on: Sites, channels: int, gives: torch.dtype | None = None
+    ) -> Step:
+        """Rows among the results of a link. No step of their own is written."""
+        return self.add("result", Result(link, number), sites=on, channels=channels, gives=gives)
 
     def _on_same_rows(self, steps: list[Step]) -> list[Step]:
         """An argument's rows go with another's, or with a global pool's, if there are as many."""
@@ -90,7 +105,8 @@ class Graph:
 
     def exact(self, rows: Rows) -> Step:
         """The same, and masks and integers stay what they are."""
-        if rows.step.dtype in (None, torch.float64):
+        is_part_of_reals = rows.step.dtype == torch.float32 and not rows.is_whole
+        if rows.step.dtype in (None, torch.float64) or is_part_of_reals:
             return self.gather(rows)
         if not rows.is_whole:
             raise UnrecordableError(f"it chooses among the channels of {rows.step.dtype}")

@@ -1,13 +1,15 @@
 """How layers tell an export what PyTorch's ops do not show. Outside an export these do nothing."""
 
 import contextlib
+import functools
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 import torch
 
 _local = threading.local()
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def recorder() -> Any:
@@ -31,3 +33,18 @@ def tell(method: str, *arguments: Any) -> None:
     if active := recorder():
         with recording(None):
             getattr(active.layers, method)(*arguments)
+
+
+def with_rule(function: Function) -> Function:
+    """An export does not follow the function, and records it by its `rule_for_function`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not (active := recorder()):
+            return function(*args, **kwargs)
+        with recording(None):
+            out = function(*args, **kwargs)
+            active.run_function(function, args, kwargs, out)
+        return out
+
+    return cast(Function, call)

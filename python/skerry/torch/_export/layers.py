@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 import skerry as sk
-from skerry.torch._export.numbers import SITES, traced_size
+from skerry.torch._export.numbers import SITES, Traced, traced_size
 from skerry.torch._export.record import Record
 from skerry.torch._export.row_ops import affine, matrix
 from skerry.torch._export.values import (
+    Dense,
     Link,
     Operand,
     Result,
@@ -146,6 +147,24 @@ class Layers:
 
         self.note_step("a broadcast", features, result, broadcast)
 
+    def note_dense(
+        self, x: Any, result: Tensor, shape: Any, origin: Any, stride: list[int]
+    ) -> None:
+        """For MinkowskiEngine's `dense`."""
+
+        def spread(source: Step) -> Dense:
+            self._windows.check_set(source.sites, x._sites.lineage)
+            if shape is None:
+                raise UnrecordableError("its size follows the coordinates: give it a shape")
+            is_traced = any(isinstance(size, Traced) for size in shape[2:])
+            if is_traced or (origin is not None and self._memory.get(origin)):
+                raise UnrecordableError("its shape or min_coordinate depends on the call")
+            box = {"shape": [*result.shape[2:]], "stride": stride}
+            box |= {} if origin is None else {"origin": origin.flatten().tolist()}
+            return self._record.dense(source, box, len(result), True)
+
+        self.note_step("SparseTensor.dense", x.F, result, spread)
+
     def note_merge(
         self, field: Any, result: Tensor, sites: SiteSet, stride: list[int], pooling: str | None
     ) -> None:
@@ -193,7 +212,7 @@ class Layers:
                 self._memory.add(result, self._record.unknown(what, "a network has no such step"))
 
     def note_step(
-        self, what: str, features: Tensor, result: Tensor, make: Callable[[Step], Rows]
+        self, what: str, features: Tensor, result: Tensor, make: Callable[[Step], Rows | Dense]
     ) -> None:
         value = self._record.branch or self._memory.get(features)
         try:

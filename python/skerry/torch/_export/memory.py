@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from skerry.torch._export.values import Rows, Step, Unknown, Value
+from skerry.torch._export.values import Unknown, Value
 from skerry.torch._internals import version_of
 
 
@@ -65,11 +65,11 @@ class Memory:
         """For a write that has no step."""
         self._storages[_key(tensor)] = _Storage({}, unknown)
 
-    def replace(self, tensor: Tensor, before: Step, after: Step, stale: Unknown) -> None:
-        """For a write that turned the channels of one step into those of another."""
-        storage = self._storages[_key(tensor)]
-        for view, value in storage.views.items():
-            if isinstance(value, Rows) and value.step is before:
-                storage.views[view] = Rows(after, value.columns)
-            elif not isinstance(value, Unknown):
-                storage.views[view] = stale
+    def rewrite(
+        self, tensor: Tensor, new_value: Callable[[Value], Value | None], stale: Unknown
+    ) -> None:
+        """For a write that has a step. A view that `new_value` cannot follow becomes `stale`."""
+        views = self._storages[_key(tensor)].views
+        for view, value in views.items():
+            if not isinstance(value, Unknown):
+                views[view] = new_value(value) or stale

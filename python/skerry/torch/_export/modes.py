@@ -14,12 +14,13 @@ from torch.nn.modules import module as all_modules
 from torch.overrides import TorchFunctionMode
 
 from skerry.torch._export import hooks
+from skerry.torch._export.dense_views import doubt_about_index
 from skerry.torch._export.frames import is_trusted
 from skerry.torch._export.numbers import Source, Traced, plain, retire, traced
 from skerry.torch._export.recorder import Recorder
-from skerry.torch._export.rules import leaves, module_rule_of, tensors_in
+from skerry.torch._export.rules import DENSE_CALL_RULES, leaves, module_rule_of, tensors_in
 from skerry.torch._export.sizes import answer, caller_of_len, traced_shape
-from skerry.torch._export.values import Origin, Rows, Sites, Unknown
+from skerry.torch._export.values import Dense, Origin, Rows, Sites, Unknown
 from skerry.torch._internals import TorchDispatchMode, after_every_module
 
 _GIVE_VALUES = {"numpy", "tolist", "__array__", "__dlpack__"}
@@ -56,8 +57,13 @@ class _Calls(TorchFunctionMode):
             name = getattr(func.__self__, "__name__", "")
         recorder.function, recorder.arguments = name, args
         is_method = args and isinstance(args[0], Tensor)
-        result = func(*plain(args), **plain(kwargs))
+        rule = DENSE_CALL_RULES.get(name) if is_method else None
+        rule = rule if rule and isinstance(recorder.memory.get(args[0]), Dense) else None
+        with hooks.recording(None if rule else recorder):
+            result = func(*plain(args), **plain(kwargs))
         with hooks.recording(None):
+            if rule:
+                recorder.run_rule(name, rule, args, kwargs, result)
             value = recorder.memory.get(args[0]) if is_method else None
             _note_numbers(recorder, name, value, args, kwargs, result)
         return _as_given(recorder, name, value, args, kwargs, result) if value else result
@@ -94,10 +100,15 @@ def _note_numbers(
         for read in filter(None, map(recorder.memory.get, tensors_in(args))):
             if not read.origin.has_input:
                 recorder.note_argument_read(f".{name.strip('_')}()", read.origin)
-    number = next((leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Traced)), None)
+    numbers = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Traced)]
     cause = None
-    if number is not None and not (value and name in _TAKE_SHAPES) and "." not in name:
-        cause = f"it uses {number.source.what}"
+    if numbers and not (value and name in _TAKE_SHAPES) and "." not in name:
+        if not (isinstance(value, Dense) and all(own.source.is_only_grid for own in numbers)):
+            cause = f"it uses {numbers[0].source.what}"
+        elif name != "interpolate":  # Its rule follows sizes.
+            recorder.fix_grid(f"{name.strip('_')} with a size of the grid")
+    if isinstance(value, Dense) and name in ("__getitem__", "__setitem__"):
+        cause = cause or doubt_about_index(recorder, value, args[1])
     if isinstance(value, Rows) and _bounds_sites(name, args):
         cause = "it chooses sites"
     if name in _TAKE_LISTS:

@@ -25,10 +25,14 @@ class Source:
     """What a number depends on."""
 
     what: str
-    axes: frozenset[str] = frozenset()  # Of a dense tensor.
+    axes: frozenset[Hashable] = frozenset()  # The extents of a dense tensor, or "batch".
     counts_sites: bool = False
     lengths: frozenset[int] = frozenset()  # Of the call's arguments.
     is_other: bool = False  # On anything else that the input decides.
+
+    @property
+    def is_only_grid(self) -> bool:
+        return not (self.counts_sites or self.lengths or self.is_other or "batch" in self.axes)
 
     def __or__(self, other: "Source") -> "Source":
         return Source(

@@ -10,13 +10,19 @@ from skerry._core import MAX_NETWORK_CHANNELS
 from skerry.torch._bridge import to_torch
 from skerry.torch._export.frames import users_line
 from skerry.torch._export.graph import Graph
+from skerry.torch._export.layout import simplified
+from skerry.torch._export.maps import Maps
 from skerry.torch._export.memory import Memory
 from skerry.torch._export.numbers import Source, Traced
 from skerry.torch._export.values import (
     INPUT,
+    Axes,
     BatchColumn,
+    Dense,
+    Fields,
     Link,
     Origin,
+    Result,
     Rows,
     Sites,
     Step,
@@ -33,10 +39,13 @@ class Record:
         self.graph = Graph()
         self.memory = Memory()
         self.windows = Windows()
+        self.maps = Maps(self.graph)
         self.input: Step | None = None  # The features of the first sparse tensor.
         self.points: Step | None = None  # Their coordinates, if that is a field.
         self.given: dict[str, Tensor] = {}  # A copy of each input, and of all that may become one.
         self.batch_size: int | None = None  # That of a dense step.
+        self.fixed_grid: Unknown | None = None  # The first step that holds on this grid alone.
+        self.before_picks: list[tuple[Rows | Dense, Tensor]] = []  # What rows were picked by.
         self.is_batch_first = True  # In the coordinates that the model is shown.
         self.sizes: list[Traced] = []  # All that the model was given.
         self.use_len: list[Namespace] = []
@@ -58,6 +67,23 @@ class Record:
         module = f" in '{self.graph.scope}'" if self.graph.scope else ""
         return Unknown(f"{what}{module} at {users_line()}{why and ': '}{why}", origin)
 
+    def fix_grid(self, what: str) -> None:
+        """A run on another grid than the example's becomes an error."""
+        self.fixed_grid = self.fixed_grid or self.unknown(what)
+
+    def dense(
+        self, source: Step, box: Fields | None, batch_size: int, channels_first: bool
+    ) -> Dense:
+        """Sites without an edge need a `box`: the grid's `shape`, and its `origin` and `stride`."""
+        if box is not None:
+            onto = self.windows.within(source.sites, box)
+            index = Result(onto.link, 1)
+            source = self.graph.add("pool_rows", source, index, sites=onto, pooling="sum")
+        self.batch_size = batch_size
+        axes: Axes = [["batch"], *([f"axis{axis}"] for axis in range(len(source.sites.shape)))]
+        axes.insert(1 if channels_first else len(axes), simplified([source.channels]))
+        return Dense.of(source, axes, batch_size)
+
     def note_reading(self, what: str, is_real: bool = True) -> None:
         """Sizes such as `coords.max() + 96` are the caller's, if they come before the input."""
         unknown = self.unknown(what, "Python's own numbers cannot be followed")
@@ -78,7 +104,7 @@ class Record:
     def note_choice(self, what: str, source: Source) -> None:
         """Python has acted on a traced number."""
         self._choices.append((source, self.unknown(what, "the network would hold the example's")))
-        if source.is_other:
+        if source.is_other or source.axes:
             self.note_branch(what)
         else:
             self.note_size(what)

@@ -9,17 +9,34 @@ import torch
 from torch import Tensor, nn
 
 import skerry as sk
-from skerry.torch._export import masks, row_ops, sparse_ops, views
+from skerry.torch._export import (
+    dense_ops,
+    map_layers,
+    map_resizing,
+    masks,
+    row_ops,
+    sparse_ops,
+    views,
+)
 from skerry.torch._export.arguments import named_tensors, tensors_of
 from skerry.torch._export.frames import users_frame
 from skerry.torch._export.layers import Layers
 from skerry.torch._export.record import Record
-from skerry.torch._export.rules import RULES, Call, leaves, tensors_in
-from skerry.torch._export.values import Origin, Rows, Step, Unknown, UnrecordableError, Value
+from skerry.torch._export.rules import (
+    DENSE_RULES,
+    FUNCTION_RULES,
+    RULES,
+    Call,
+    Rule,
+    full_name,
+    leaves,
+    tensors_in,
+)
+from skerry.torch._export.values import Dense, Origin, Rows, Step, Unknown, UnrecordableError, Value
 from skerry.torch._handle import plan_of
 from skerry.torch._internals import op_name, written_by
 
-__all__ = ["Recorder", "sparse_ops"]  # Importing it fills the table.
+__all__ = ["Recorder", "map_layers", "map_resizing", "sparse_ops"]  # They fill the tables.
 
 # These take only the dtype and the device of their first operand.
 _FACTORIES = {"new_zeros", "new_ones", "new_full", "new_empty"}
@@ -35,7 +52,8 @@ class Recorder(Record):
         self.layers = Layers(self)
 
     def has_rule(self, func: Any) -> bool:
-        return f"{func.namespace}::{op_name(func)}" in RULES
+        name = f"{func.namespace}::{op_name(func)}"
+        return name in RULES or name in DENSE_RULES
 
     def run(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = op_name(func)
@@ -68,18 +86,37 @@ class Recorder(Record):
 
     def run_module(self, rule: Any, module: nn.Module, args: Any, kwargs: Any, out: Any) -> None:
         """For a module that has a rule, and that has run without being followed."""
-        given = (
-            tensor for _, leaf in named_tensors((args, kwargs)) for tensor in tensors_of(leaf)[:1]
-        )
         name = type(module).__name__
-        value = self.branch or self._unknown_among(
-            name, [*filter(None, map(self.memory.get, given))]
+        self.run_rule(
+            name,
+            lambda record, *given, **named: rule(record, module, *given, **named),
+            args,
+            kwargs,
+            out,
         )
+
+    def run_function(self, function: Any, args: Any, kwargs: Any, out: Any) -> None:
+        self.run_rule(function.__name__, FUNCTION_RULES[full_name(function)], args, kwargs, out)
+
+    def run_rule(self, name: str, rule: Rule, args: Any, kwargs: Any, out: Any) -> None:
+        given, results = (
+            [tensors_of(leaf)[0] for _, leaf in named_tensors(own)] for own in ((args, kwargs), out)
+        )
+        traced = [(value, tensor) for tensor in given if (value := self.memory.get(tensor))]
+        found: Any = self.branch or self._unknown_among(name, [value for value, _ in traced])
         try:
-            value = value or rule(self, module, out, *args, **kwargs)
+            found = found or rule(self, out, *args, **kwargs)
         except UnrecordableError as error:
-            value = self.unknown(name, str(error))
-        self.memory.add(tensors_of(out)[0], value)
+            found = self.unknown(name, str(error))
+        values = found if isinstance(found, list | tuple) else [found] * len(results)
+        for tensor, value in zip(results, values, strict=False):
+            self.memory.add(tensor, value)
+        if any(map(_is_picked, values)):
+            self.before_picks += [
+                (value, tensor.clone())
+                for value, tensor in traced
+                if isinstance(value, Rows | Dense) and not _is_picked(value)
+            ]
 
     def _unknown_among(self, what: str, values: list[Value]) -> Unknown | None:
         unknowns = [value for value in values if isinstance(value, Unknown)]
@@ -134,10 +171,12 @@ class Recorder(Record):
     def _record(self, call: Call, written: list[Tensor], origin: Origin) -> None:
         name, first = call.name, call.args[0]
         doubt = self.branch or (self.reading if self._may_use_reading(name, call.args) else None)
-        rule = RULES.get(f"{call.func.namespace}::{name}")
+        key = f"{call.func.namespace}::{name}"
+        is_dense = any(isinstance(leaf, Dense) for leaf in leaves((call.args, call.kwargs)))
+        rule = DENSE_RULES.get(key, dense_ops.on_each_cell) if is_dense else RULES.get(key)
         if rule is None:
             raise UnrecordableError("a network has no such step")
-        is_on_features = isinstance(first, Rows) and first.step.dtype is None
+        is_on_features = isinstance(first, Rows | Dense) and first.step.dtype is None
         if written and not (is_on_features and op_name(call.func, as_called=True) != name):
             raise UnrecordableError("it writes into another tensor")
         found = rule(self, call)
@@ -151,19 +190,25 @@ class Recorder(Record):
         several = [*found] if isinstance(found, list | tuple) else [found]
         for number, tensor in enumerate(tensors_in(call.result)):
             value = several[number] if number < len(several) else None
-            if isinstance(value, Rows) and not is_view:
+            if isinstance(value, Rows | Dense) and not is_view:
                 value = self._in_dtype(value, tensor)
             self.memory.add(tensor, value or self.unknown(f"result {number} of {name}", "", origin))
 
-    def _in_dtype(self, value: Rows, tensor: Tensor) -> Rows:
-        if tensor.is_floating_point():
-            return Rows.of(self.graph.gather(value), value.columns.shape)
+    def _in_dtype(self, value: Rows | Dense, tensor: Tensor) -> Rows | Dense:
+        if isinstance(value, Dense) and tensor.is_floating_point():
+            return self.maps.compact(value)
+        if isinstance(value, Rows) and tensor.is_floating_point():
+            stays = value.step.dtype == tensor.dtype == torch.float32 and value.is_whole
+            return value if stays else Rows.of(self.graph.gather(value), value.columns.shape)
         is_integer = tensor.dtype in (torch.int32, torch.int64)
         if value.step.dtype != (torch.int64 if is_integer else tensor.dtype):
             raise UnrecordableError(f"it gives {tensor.dtype}")
         return value
 
-    def _write(self, tensor: Tensor, target: Rows, value: Value) -> None:
+    def _write(self, tensor: Tensor, target: Any, value: Value) -> None:
+        stale = self.unknown("a write to shared memory")
+        if isinstance(value, Dense):
+            return dense_ops.write_cells(self, tensor, target, value, stale)
         if not isinstance(value, Rows):
             assert isinstance(value, Unknown)
             return self.memory.spoil(tensor, value)
@@ -177,7 +222,17 @@ class Recorder(Record):
             after = self.graph.gather(Rows(both, columns[None]))
         elif new.sites is not before.sites:
             raise UnrecordableError("its operands are on different sites")
-        self.memory.replace(tensor, before, after, self.unknown("a write to shared memory"))
+
+        def rewritten(view: Value) -> Rows | None:
+            if isinstance(view, Rows) and view.step is before:
+                return Rows(after, view.columns)
+            return None
+
+        self.memory.rewrite(tensor, rewritten, stale)
+
+
+def _is_picked(value: Value) -> bool:
+    return isinstance(value, Rows) and value.step.sites.is_picked
 
 
 def _origin_of(values: list[Value]) -> Origin:

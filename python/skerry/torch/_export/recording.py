@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from skerry.torch._export.arguments import copied, is_field, is_sparse, named_tensors, tensors_of
+from skerry.torch._export.dense_views import output_of
 from skerry.torch._export.modes import listening
 from skerry.torch._export.record import Namespace
 from skerry.torch._export.recorder import Recorder
@@ -64,6 +65,16 @@ class Recording:
             {s.sites.count for s in needed if isinstance(s, Step) and s.op == "input_rows"}
         )
         return chosen
+
+    def before_picks(self) -> list[Output]:
+        """The tensors by which rows were picked."""
+        graph = self.recorder.graph
+        return [
+            Output(output_of(graph, value), "dense")
+            if isinstance(value, Dense)
+            else Output(graph.exact(value), "rows", tuple(tensor.shape[1:]))
+            for value, tensor in self.recorder.before_picks
+        ]
 
     def _check_choices(self, lengths: set[int]) -> None:
         if choice := self.recorder.choice_by_length(lengths):
@@ -196,7 +207,12 @@ def _as_output(recorder: Recorder, returned: Any) -> Output | Unknown | None:
             return Unknown(f"a view of which {error}")
         return Output(step, "sparse" if is_sparse(returned) else "rows", shape)
     if isinstance(value, Dense):
-        return Output(value.step, "dense")
+        if not tensor.is_floating_point():
+            return Unknown(f"a dense output of {tensor.dtype}, and a network's are real")
+        try:
+            return Output(output_of(recorder.graph, value), "dense")
+        except UnrecordableError as error:
+            return Unknown(f"a view of which {error}")
     if isinstance(value, Unknown):
         return value
     sites = value if isinstance(value, Sites) else value.sites

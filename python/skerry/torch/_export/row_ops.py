@@ -9,7 +9,7 @@ from torch import Tensor
 
 from skerry.torch._export.graph import Graph
 from skerry.torch._export.rules import Rule, rule
-from skerry.torch._export.values import Rows, Step, UnrecordableError
+from skerry.torch._export.values import Dense, Rows, Step, UnrecordableError
 
 Operand = Rows | Tensor | float
 
@@ -24,7 +24,7 @@ def _rules(**functions: Rule) -> None:
 
 
 def constant(value: Any) -> Any:
-    if isinstance(value, Rows):
+    if isinstance(value, Rows | Dense):
         raise UnrecordableError("only its first operand may depend on the input")
     return value
 

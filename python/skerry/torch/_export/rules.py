@@ -1,4 +1,4 @@
-"""The two tables of the recorder: from PyTorch's ops to steps, and from whole modules to steps."""
+"""The recorder's tables: from PyTorch's ops to steps, and from whole modules and functions."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from skerry.torch._export.record import Record
-from skerry.torch._export.values import BatchColumn, Dense, Rows, Sites, UnrecordableError
+from skerry.torch._export.values import BatchColumn, Rows, Sites, UnrecordableError
 
 
 @dataclasses.dataclass
@@ -24,10 +24,15 @@ class Call:
 
 # Each gives the value of the op's result, or a sequence of them, or raises `UnrecordableError`.
 RULES: dict[str, Callable[[Record, Call], Any]] = {}
+DENSE_RULES: dict[str, Callable[[Record, Call], Any]] = {}  # The same, if an operand is dense.
 
 # By the `forward` that they stand for, which is then not followed. Each takes the record, the
-# module, its result and its arguments, and gives the value of the result's features.
-MODULE_RULES: dict[str, Callable[..., Rows]] = {}
+# module, its result and its arguments, and gives a value, or one for each tensor of the result.
+MODULE_RULES: dict[str, Callable[..., Any]] = {}
+
+# The same without the module: for Skerry's functions, and for PyTorch's on a dense tensor.
+FUNCTION_RULES: dict[str, Callable[..., Any]] = {}
+DENSE_CALL_RULES: dict[str, Callable[..., Any]] = {}
 
 Rule = Callable[..., Any]
 
@@ -62,19 +67,36 @@ def rule_for_module(forward: str) -> Callable[[Rule], Rule]:
     return lambda function: MODULE_RULES.setdefault(forward, function)
 
 
-def module_rule_of(module: nn.Module) -> Callable[..., Rows] | None:
-    forward = module.forward
-    return MODULE_RULES.get(
-        f"{getattr(forward, '__module__', '')}.{getattr(forward, '__qualname__', '')}"
-    )
+def rule_for_function(name: str) -> Callable[[Rule], Rule]:
+    """For one that `hooks.with_rule` has marked."""
+    return lambda function: FUNCTION_RULES.setdefault(name, function)
+
+
+def rule_for_dense(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        DENSE_RULES.update({f"aten::{name}": function for name in names})
+        return function
+
+    return register
+
+
+def rule_for_dense_call(name: str) -> Callable[[Rule], Rule]:
+    """Its numbers may be traced."""
+    return lambda function: DENSE_CALL_RULES.setdefault(name, function)
+
+
+def full_name(function: Any) -> str:
+    return f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+
+
+def module_rule_of(module: nn.Module) -> Rule | None:
+    return MODULE_RULES.get(full_name(module.forward))
 
 
 def check_rows(call: Call) -> None:
     for leaf in leaves((call.args, call.kwargs)):
         if isinstance(leaf, Sites | BatchColumn):
             raise UnrecordableError("it computes with coordinates")
-        if isinstance(leaf, Dense):
-            raise UnrecordableError("a dense tensor can only be reshaped or permuted")
 
 
 def leaves(value: Any) -> Iterator[Any]:

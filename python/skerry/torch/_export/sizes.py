@@ -12,14 +12,17 @@ from torch import Tensor
 
 from skerry.torch._export import hooks
 from skerry.torch._export.frames import is_trusted
+from skerry.torch._export.layout import channels_in, names_in
 from skerry.torch._export.numbers import SITES, Product, Source, traced_size
 from skerry.torch._export.record import Namespace
-from skerry.torch._export.values import Dense, Rows, Sites, Unknown, Value
+from skerry.torch._export.values import Dense, Factor, Rows, Sites, Unknown, Value
 
 _ONE = fractions.Fraction(1)
 
 
 def _count_of(sites: Sites, count: int) -> Any:
+    if sites.is_picked:  # There may well be none.
+        return traced_size(count, Source("the number of picked rows", is_other=True))
     is_argument = sites.is_argument
     source = (
         Source("the length of an argument", lengths=frozenset([count])) if is_argument else SITES
@@ -42,14 +45,12 @@ def traced_shape(value: Value, sizes: Sequence[int]) -> list[Any]:
     return [traced_size(size, Source("a size of a result", is_other=True)) for size in sizes]
 
 
-def _extent(dense: Dense, axis: list[int | str], size: int) -> Any:
-    names = frozenset(factor for factor in axis if isinstance(factor, str))
-    if not names:
+def _extent(dense: Dense, axis: list[Factor], size: int) -> Any:
+    extents = sorted((dense.extents[name] for name in names_in(axis)), key=hash)
+    if not extents:
         return size
-    channels = math.prod(factor for factor in axis if isinstance(factor, int))
-    symbols = sorted(((name, dense.step.sites) for name in names), key=hash)
-    source = Source("a size of the grid", names, is_other=True)
-    return traced_size(size, source, Product(channels * _ONE, tuple(symbols)))
+    source = Source("a size of the grid", frozenset(extents))
+    return traced_size(size, source, Product(channels_in(axis) * _ONE, tuple(extents)))
 
 
 def answer(name: str, value: Value, args: Any, kwargs: Any, result: Any) -> Any:

@@ -4,10 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
+from skerry.torch._export.graph import Graph
 from skerry.torch._export.record import Record
 from skerry.torch._export.row_ops import constant, matrix
 from skerry.torch._export.rules import Call, rule_for_op
-from skerry.torch._export.values import Dense, Rows, Sites, Step, UnrecordableError
+from skerry.torch._export.values import Dense, Link, Rows, Sites, Step, UnrecordableError
 from skerry.torch._export.windows import check_sites
 
 
@@ -22,23 +23,40 @@ def _convolve(record: Record, call: Call) -> Rows:
     weight = weight.reshape(*kernel, depth, channels)
     if is_mirrored:
         weight = weight.flip(list(range(len(kernel))))
+    return Rows.of(convolve(graph, source, pairs, sites, weight, bias, groups))
+
+
+def convolve(
+    graph: Graph,
+    source: Step,
+    pairs: Link | None,
+    onto: Sites,
+    weight: Tensor,
+    bias: Any,
+    groups: int,
+) -> Step:
+    """`weight` is [*kernel, inputs of a group, outputs]. Without pairs it is a matrix."""
+    depth, channels = weight.shape[-2:]
 
     def add(op: str, step: Step, weight: Tensor, bias: Tensor | None) -> Step:
         inputs = (step,) if pairs is None else (step, pairs)
         width = weight.shape[-1]
-        return graph.add(op, *inputs, sites=sites, channels=width, weight=weight, bias=bias)
+        return graph.add(op, *inputs, sites=onto, channels=width, weight=weight, bias=bias)
 
-    if pairs is None:
-        return Rows.of(add("linear", source, weight, bias))
-    if groups == 1 or (depth == 1 and groups == channels):
-        return Rows.of(add("conv" if groups == 1 else "depthwise", source, weight, bias))
-    columns = Rows.of(source).columns.chunk(groups, 1)
+    if pairs is None or groups == 1:
+        return add("linear" if pairs is None else "conv", source, weight, bias)
+    columns = Rows.of(source).columns
+    if depth == 1:
+        repeated = Rows(source, columns.repeat_interleave(channels // groups, 1))
+        return add("depthwise", graph.gather(repeated), weight, bias)
     biases = [None] * groups if bias is None else bias.chunk(groups)
     parts = [
         add("conv", graph.gather(Rows(source, own)), part, part_bias)
-        for own, part, part_bias in zip(columns, weight.chunk(groups, -1), biases, strict=True)
+        for own, part, part_bias in zip(
+            columns.chunk(groups, 1), weight.chunk(groups, -1), biases, strict=True
+        )
     ]
-    return Rows.of(graph.add("concat", *parts, channels=channels))
+    return graph.add("concat", *parts, channels=channels)
 
 
 @rule_for_op("skerry::sparse_max_pool", "skerry::sparse_sum_pool")
@@ -55,13 +73,11 @@ def _to_dense(record: Record, call: Call) -> Dense:
     x, coords, shape, batch_size, channels_first = call.args
     source = matrix(record.graph, x)
     if not any(source.sites.shape):
-        raise UnrecordableError("a grid without an edge has no dense form")
+        if coords is not source.sites or not record.is_batch_first:
+            raise UnrecordableError("its coordinates are not those that its features came with")
+        return record.dense(source, {"shape": [*shape]}, batch_size, channels_first)
     given: Any = coords.coords if isinstance(coords, Sites) else coords
     if not isinstance(given, Tensor):
         raise UnrecordableError("its coordinates are not those that its features came with")
     check_sites(source.sites, given, shape)
-    record.batch_size = batch_size
-    sizes = {"batch": batch_size} | {f"axis{i}": size for i, size in enumerate(shape)}
-    axes: list[list[int | str]] = [[name] for name in sizes]
-    axes.insert(1 if channels_first else len(axes), [source.channels])
-    return Dense(record.graph.add("dense", source, channels_first=channels_first), axes, sizes)
+    return record.dense(source, None, batch_size, channels_first)

@@ -1,12 +1,16 @@
 """What a tensor stands for in the graph that is being recorded."""
 
 import dataclasses
+import math
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 Fields = dict[str, Any]  # A `Tensor` among them goes into the file.
+Factor = int | str  # A number of channels, or a name: "batch", "axis0" and so on.
+Axes = list[list[Factor]]
 
 
 class UnrecordableError(Exception):
@@ -53,14 +57,25 @@ class Result:
 
 @dataclasses.dataclass(eq=False)
 class Sites:
-    """Or a list of rows, which has no `shape`. A rulebook is recognised by the `coords`."""
+    """Or a map, or a list of rows, which has no `shape`. A rulebook is recognised by `coords`."""
 
     link: Link
     count: int
     shape: tuple[int, ...] = ()
     coords: Tensor | None = None
     is_input: bool = False
+    is_picked: bool = False  # By their values, as boxes are, so rounding may pick others.
+    map_extents: tuple[Hashable, ...] = ()
     origin = INPUT
+
+    @property
+    def is_map(self) -> bool:
+        return bool(self.map_extents)
+
+    @property
+    def extents(self) -> tuple[Hashable, ...]:
+        """Axes with equal extents have equal sizes on every grid."""
+        return self.map_extents or tuple((self, axis) for axis in range(len(self.shape)))
 
     @property
     def is_argument(self) -> bool:
@@ -110,12 +125,47 @@ class Rows:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dense:
-    """Each axis is a product of factors: numbers of channels, "batch", "axis0" and so on."""
+    """A tensor with every cell of a map, or of the grid of some sites.
+
+    Each axis is a product of factors. `columns` has the tensor's shape for one cell of one batch
+    item, and says which channel of the step each element is.
+    """
 
     step: Step
-    axes: list[list[int | str]]
-    sizes: dict[str, int]  # The example's.
+    columns: Tensor
+    axes: Axes
+    batch_size: int  # The example's.
     origin = INPUT
+
+    @staticmethod
+    def of(step: Step, axes: Axes, batch_size: int) -> "Dense":
+        shape = tuple(math.prod(f for f in axis if isinstance(f, int)) for axis in axes)
+        return Dense(step, Rows.of(step, shape).columns, axes, batch_size)
+
+    def with_step(self, step: Step) -> "Dense":
+        """For a step that has the elements of a cell, in order."""
+        return Dense.of(step, self.axes, self.batch_size)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.step, self.columns[None])
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The example's, by name."""
+        grid = {f"axis{axis}": size for axis, size in enumerate(self.step.sites.shape)}
+        return {"batch": self.batch_size} | grid
+
+    @property
+    def extents(self) -> dict[str, Hashable]:
+        return dict(zip(self.sizes, ("batch", *self.step.sites.extents), strict=True))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        sizes = self.sizes
+        return tuple(
+            math.prod(sizes[f] if isinstance(f, str) else f for f in axis) for axis in self.axes
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

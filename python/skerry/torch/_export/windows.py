@@ -102,6 +102,13 @@ class Windows:
             frozenset(parts), new_sites(link, len(coords), parts[0].shape, coords)
         )
 
+    def within(self, sites: Sites, box: Fields) -> Sites:
+        """Sites without an edge, on a grid with one."""
+        if not sites.shape:
+            raise UnrecordableError("its rows are points, and not their sites")
+        link = Link("merge_sites", [sites], box, 2)
+        return self._known.setdefault((sites, str(box)), Sites(link, sites.count, (*box["shape"],)))
+
     def paired(self, sites: Sites, handle: Tensor) -> Paired:
         if int(handle[0]) not in self._listed:
             return self.through(sites, handle)

@@ -86,6 +86,9 @@ class _Writer:
             if (maker := _maker_of(operand)) not in self.names:
                 self.add(maker, name)
             inputs.append(self.names[maker][operand.number if isinstance(operand, Result) else 0])
+        if step.op == "result":
+            self.names[step] = inputs
+            return
         entry: dict[str, Any] = {"name": name, "op": step.op, "inputs": inputs}
         for key, value in step.fields.items():
             if isinstance(value, Tensor):
