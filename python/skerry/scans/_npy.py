@@ -9,16 +9,19 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from skerry.scans._column_names import filled
 from skerry.scans._convert import labelled_records, labelled_type
 from skerry.scans._rows import BinaryRows
 from skerry.scans._scan import Column, Records, Scan, check_width, spans
 from skerry.scans._splice import Splice, read_range, splicing
 
 
-def columns_type(dtype: np.dtype[Any], count: int) -> np.dtype[Any]:
+def columns_type(dtype: np.dtype[Any], count: int, given: Sequence[str] | None) -> np.dtype[Any]:
     """A row of plain numbers, as a record."""
     check_width(count)
-    names = ["x", "y", "z", "intensity", *(f"column{i}" for i in range(4, count))][:count]
+    if given is not None and len(given) != count:
+        raise ValueError(f"it has {count} columns, and --columns names {len(given)}")
+    names = filled(given or ["x", "y", "z", "intensity"][:count], count)
     return np.dtype([(name, dtype) for name in names])
 
 
@@ -41,13 +44,14 @@ def npy_header(descr: object, shape: tuple[int, ...], is_fortran: bool = False) 
 
 
 class NumpyScan(Scan):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, names: Sequence[str] | None) -> None:
         self.path, array = path, _map(path)
         self._is_plain, self._shape = not array.dtype.names, array.shape
         self._is_fortran = not array.flags.c_contiguous
+        self.dtype = array.dtype
         if self._is_plain:
             _check_columns(array)
-        self.dtype = columns_type(array.dtype, array.shape[-1]) if self._is_plain else array.dtype
+            self.dtype = columns_type(array.dtype, array.shape[-1], names)
         check_width(sum(math.prod(self.dtype[name].shape) for name in self.fields))
         self._grid = array.shape[:-1] if self._is_plain else array.shape
         self.count = math.prod(self._grid)

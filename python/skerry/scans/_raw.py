@@ -20,7 +20,7 @@ _ABSURD = 1e7  # Metres.
 class RawScan(Scan):
     """The format has no header, so only its numbers can show that a file is something else."""
 
-    def __init__(self, path: Path, columns: int | None) -> None:
+    def __init__(self, path: Path, columns: int | None, names: Sequence[str] | None) -> None:
         self.path, size = path, path.stat().st_size
         width = columns or (5 if path.name.lower().endswith(".pcd.bin") else 4)
         with path.open("rb") as file:
@@ -38,7 +38,7 @@ class RawScan(Scan):
                 f"{size} bytes are not whole rows of {width} float32: the file is cut "
                 "short, or needs --columns"
             )
-        self.dtype = columns_type(np.dtype("<f4"), width)
+        self.dtype = columns_type(np.dtype("<f4"), width, names)
         self._rows = BinaryRows(path, 0, self.count, self.dtype)
 
     def chunks(self, fields: Sequence[str]) -> Iterator[Records]:

@@ -1,6 +1,7 @@
 """From a scan file to the points that a network takes."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skerry.scans._column_names import SAY_COLUMNS, SKIPPED
+from skerry.scans._e57 import E57Scan
 from skerry.scans._errors import naming
 from skerry.scans._las import LasScan
 from skerry.scans._metres import scaling
@@ -26,24 +29,33 @@ from skerry.scans._scan import (
     is_exact,
     single_values,
 )
+from skerry.scans._table import TableScan
 
 _READERS: dict[str, Callable[[Path], Scan]] = {
-    ".npy": NumpyScan,
     ".ply": PlyScan,
     ".pcd": PcdScan,
     ".las": LasScan,
     ".laz": LasScan,
+    ".e57": E57Scan,
 }
-SUFFIXES = (".bin", *_READERS)
+# These may leave their columns unnamed.
+_READERS_WITH_NAMES: dict[str, Callable[[Path, Sequence[str] | None], Scan]] = {
+    ".npy": NumpyScan,
+    **dict.fromkeys((".xyz", ".pts", ".csv", ".txt"), TableScan),
+}
+SUFFIXES = (".bin", *_READERS, *_READERS_WITH_NAMES)
+# Beside scans, files of these two kinds are mostly notes, poses or boxes.
+FOLDER_SUFFIXES = tuple(suffix for suffix in SUFFIXES if suffix not in (".csv", ".txt"))
 
 Units = str | Sequence[str]
+Columns = int | Sequence[str] | None  # The width of a .bin file, or the names of any columns.
 
 
 def read_points(
     scan: str | os.PathLike[str],
     fields: Sequence[str] | None = None,
     *,
-    columns: int | None = None,
+    columns: Columns = None,
     origin: Sequence[float] | None = None,
     units: Units | None = None,
 ) -> NDArray[Any]:
@@ -59,14 +71,37 @@ def read_points(
         )
 
 
-def open_scan(path: Path, columns: int | None) -> Scan:
+def parse_columns(text: str) -> int | list[str]:
+    """From "5", or from "x,y,z,_,intensity", where _ is a column of no interest."""
+    if re.fullmatch(r"-?\d+", text):
+        if int(text) < len(AXES):
+            raise ValueError(f"--columns must be at least 3, got {text}")
+        return int(text)
+    return _checked_names([name.strip() for name in text.split("," if "," in text else None)])
+
+
+def _checked_names(names: Sequence[str]) -> list[str]:
+    real = [name.lower() for name in names if name != SKIPPED]
+    if not (set(real) >= set(AXES) and len(set(real)) == len(real) and all(real)):
+        raise ValueError(
+            f"--columns must be a number, or different names with x, y and z, got {','.join(names)}"
+        )
+    return list(names)
+
+
+def open_scan(path: Path, columns: Columns) -> Scan:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("it is not a regular file")
     if status.st_size == 0:
         raise ValueError("the file is empty")
-    reader = _READERS.get(path.suffix.lower())
-    return RawScan(path, columns) if reader is None else reader(path)
+    columns = parse_columns(columns) if isinstance(columns, str) else columns
+    names = _checked_names(columns) if isinstance(columns, Sequence) else None
+    if (suffix := path.suffix.lower()) in _READERS:
+        return _READERS[suffix](path)
+    if suffix in _READERS_WITH_NAMES:
+        return _READERS_WITH_NAMES[suffix](path, names)
+    return RawScan(path, len(columns) if isinstance(columns, Sequence) else columns, names)
 
 
 def check_origin(origin: Sequence[float] | None) -> None:
@@ -114,6 +149,8 @@ def _find_values(scan: Scan, wanted: Sequence[str]) -> list[Value]:
     for name in wanted:
         if (own := find_field(list(values), name)) is None:
             present = ", ".join(scan.fields) or "points without fields"
+            if isinstance(scan, TableScan) and len(scan.fields) > len(AXES):
+                present += f": if it is among those, {SAY_COLUMNS}"
             raise ValueError(f"the field '{name}' is needed, and the file has only {present}")
         if scan.dtype[values[own].field].base.kind not in "biuf":
             raise ValueError(f"the field '{own}' is needed, and is not one number for each point")
