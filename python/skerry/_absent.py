@@ -77,7 +77,7 @@ def without_toolkits(module: ModuleType) -> contextlib.AbstractContextManager[No
 
 @contextlib.contextmanager
 def hiding_torch_scatter(module: ModuleType) -> Iterator[None]:
-    """PyG needs none, and would hand Skerry's to TorchScript, which cannot compile it."""
+    """PyG needs none, and its own code also works under `torch.func` and TorchScript."""
     name = "torch_scatter"
     before = sys.modules.get(name)
     real = importlib.machinery.PathFinder.find_spec(name)

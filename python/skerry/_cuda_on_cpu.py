@@ -16,7 +16,6 @@ from typing import Any
 import torch
 
 # Private, and not in skerry.torch._internals because this must not import skerry.torch.
-from torch.jit._builtins import _find_builtin, _register_builtin
 from torch.utils._device import DeviceContext, _device_constructors
 
 # Set once the notice has been given, so that child processes do not repeat it.
@@ -67,9 +66,9 @@ def _on_cpu(original: Callable[..., Any], position: int | None = None) -> Callab
 
 def _replace(owner: Any, name: str, function: Callable[..., Any]) -> None:
     """Pickle and TorchScript still know it by that name."""
-    builtin = _find_builtin(getattr(owner, name))  # type: ignore[no-untyped-call]
-    if builtin:
-        _register_builtin(function, builtin)  # type: ignore[no-untyped-call]
+    script = sys.modules.get("torch.jit._builtins")  # PyTorch is removing TorchScript.
+    if script and (builtin := script._find_builtin(getattr(owner, name))):
+        script._register_builtin(function, builtin)
     function.__name__ = name
     if isinstance(owner, type):
         function.__module__, function.__qualname__ = owner.__module__, f"{owner.__name__}.{name}"

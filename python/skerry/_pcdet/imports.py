@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 
 from skerry._absent import optional, source_of
 
@@ -23,12 +24,11 @@ class _OldNumPy(ModuleType):
         return _OLD_NAMES[name] if name in _OLD_NAMES else getattr(np, name)
 
 
-def _defer(module: ModuleType, error: ModuleNotFoundError) -> None:
-    """The data set's class can be listed, and says what it lacks when it is used."""
+def _defer(module: ModuleType, error: Exception) -> None:
+    """The data set's class can be listed, and raises its module's error when it is used."""
 
     def refuse(*args: object, **kwargs: object) -> NoReturn:
-        message = f"No module named {error.name!r}, which {module.__name__} needs"
-        raise ModuleNotFoundError(message, name=error.name) from error
+        raise error
 
     def find(name: str) -> Any:
         if name.startswith("_"):
@@ -41,12 +41,25 @@ def _defer(module: ModuleType, error: ModuleNotFoundError) -> None:
 
 
 @contextlib.contextmanager
+def _unscripted(source: str) -> Iterator[None]:
+    """Where PyTorch no longer has TorchScript, a function that asks for it runs as Python."""
+    if "@torch.jit.script" not in source or hasattr(torch.jit, "script"):
+        yield
+        return
+    vars(torch.jit)["script"] = lambda function: function
+    try:
+        yield
+    finally:
+        del vars(torch.jit)["script"]
+
+
+@contextlib.contextmanager
 def adapting(module: ModuleType) -> Iterator[None]:
     source = source_of(module)
     try:
-        with optional(source, "SharedArray"):
+        with optional(source, "SharedArray"), _unscripted(source):
             yield
-    except ModuleNotFoundError as error:
+    except Exception as error:
         if not _DATA_SET.fullmatch(module.__name__):
             raise
         _defer(module, error)
@@ -59,8 +72,6 @@ def allow_numbers() -> None:
 
     They are plain numbers, so `weights_only` can stay on.
     """
-    import torch
-
     scalar = np.float64(0).__reduce__()[0]
     names = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
     dtypes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
