@@ -49,7 +49,7 @@ def test_only_a_regular_file_is_replaced(scan, tmp_path):
 
 @pytest.mark.parametrize("has_links", [True, False])
 def test_an_output_that_appears_meanwhile_stays(has_links, scan, tmp_path, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise PermissionError
 
     if not has_links:

@@ -173,7 +173,7 @@ def test_bad_files_are_named_and_do_not_stop_the_rest(skerry, cloud, points, tmp
     (tmp_path / "short.las").write_bytes((tmp_path / "short.las").read_bytes()[: -34 * 10])
     np.column_stack([cloud, cloud[:, 3]])[:80].tofile("five.bin")
     np.save("xyz.npy", cloud[:, :3])
-    for name in ("junk.ply", "junk.pcd", "junk.laz", "junk.npy", "text.bin", "a.xyz"):
+    for name in ("junk.ply", "junk.pcd", "junk.laz", "junk.npy", "text.bin", "a.obj"):
         (tmp_path / name).write_text("1 2 3 4\n" * 50)
     (tmp_path / "empty.bin").touch()
     causes = {
@@ -182,7 +182,7 @@ def test_bad_files_are_named_and_do_not_stop_the_rest(skerry, cloud, points, tmp
         "five.bin": "its rows seem to have 5 columns",
         "xyz.npy": "the field 'intensity' is needed, and the file has only x, y, z",
         "text.bin": "it is a text file",
-        "a.xyz": "a scan's extension must be",
+        "a.obj": "a scan's extension must be",
         "empty.bin": "the file is empty",
         "gone.bin": "No such file",
     }
@@ -216,12 +216,12 @@ def test_subfolders_are_mirrored_and_the_rest_is_listed(skerry, cloud):
     Path("in/day/2").mkdir(parents=True)
     for name in ("in/a.npy", "in/day/a.npy", "in/day/2/b.npy"):
         np.save(name, cloud)
-    Path("in/day/c.e57").touch()
+    Path("in/day/c.obj").touch()
     Path("in/day/up").symlink_to("..")
     for more in ([], ["--overwrite"]):
         status, said = skerry("in", "-o", "in/out", *more)
         assert (status, files_in("in/out")) == (0, ["a.npy", "day/2/b.npy", "day/a.npy"])
-        assert "in/day/c.e57 is not labelled: its format is not read" in said
+        assert "in/day/c.obj is not labelled: its format is not read" in said
         assert "in/day/up is not labelled: it is a link to a folder above it" in said
     assert "in/out is not labelled: it is the folder of the outputs" in said
 

@@ -5,8 +5,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from skerry import recordings
+from skerry.recordings import is_recording
+from skerry.scans._box_files import BOX_FORMATS
 from skerry.scans._label import LABELS_ALONE
-from skerry.scans._read import SUFFIXES
+from skerry.scans._read import FOLDER_SUFFIXES, SUFFIXES
+from skerry.scans._receipt import RECEIPT_SUFFIX
+
+_OUTPUT_SUFFIXES = (*SUFFIXES, *recordings.SUFFIXES, *BOX_FORMATS, LABELS_ALONE)
 
 
 @dataclasses.dataclass
@@ -17,18 +23,24 @@ class Batch:
     unreadable: dict[Path, str] = dataclasses.field(default_factory=dict)
 
 
-def plan(given: list[Path], output: str) -> Batch:
+def plan(given: list[Path], output: str, box_suffix: str | None) -> Batch:
+    """In a folder an output has its scan's name, with `box_suffix` if it holds boxes."""
     batch, target = Batch(), Path(output)
     names: dict[Path, Path] = {}
     for path in given:
-        if path.is_dir():
+        if path.is_dir() and not is_recording(path):
             for scan in _scans_in(path, target, batch, []):
                 names.setdefault(scan, scan.relative_to(path))
         else:
-            names.setdefault(path, Path(path.name))
-    is_file_name = target.suffix.lower() in (*SUFFIXES, LABELS_ALONE) or target.exists()
-    is_file_name = is_file_name or (target.suffix != "" and list(names) == given[:1])
-    if target.is_dir() or output.endswith("/") or not is_file_name:
+            names.setdefault(path, Path(os.path.basename(os.path.abspath(path))))
+    if box_suffix is not None:
+        names = {s: n if is_recording(s) else n.with_suffix(box_suffix) for s, n in names.items()}
+    is_alone = list(names) == given[:1]
+    is_file_name = target.suffix.lower() in _OUTPUT_SUFFIXES or target.exists()
+    # A ROS 2 bag is a folder, whose name needs no extension.
+    is_file_name = is_file_name or (is_alone and (target.suffix != "" or given[0].is_dir()))
+    is_folder = target.is_dir() and not is_recording(target)
+    if is_folder or output.endswith("/") or not is_file_name:
         batch.folder = target
     elif len(names) > 1:
         raise ValueError(f"{len(names)} scans need a folder as the output, got {output}")
@@ -46,12 +58,16 @@ def _scans_in(folder: Path, output: Path, batch: Batch, above: list[Path]) -> It
         batch.unreadable[folder] = str(error.strerror)
         return
     for path, is_folder in paths.items():
-        if not is_folder and path.suffix.lower() in SUFFIXES:
-            yield path
-        elif not is_folder:
-            batch.left_out[path] = "its format is not read"
-        elif output.is_dir() and path.samefile(output):
+        suffix = "" if is_folder else path.suffix.lower()
+        if is_folder and output.is_dir() and os.path.realpath(path) == os.path.realpath(output):
             batch.left_out[path] = "it is the folder of the outputs"
+        elif suffix in FOLDER_SUFFIXES or is_recording(path):
+            yield path
+        elif suffix in SUFFIXES:
+            batch.left_out[path] = f"a {suffix} file is read only if it is named itself"
+        elif not is_folder:
+            if suffix != RECEIPT_SUFFIX:
+                batch.left_out[path] = "its format is not read"
         elif any(each.is_relative_to(path.resolve()) for each in above):
             batch.left_out[path] = "it is a link to a folder above it"
         else:

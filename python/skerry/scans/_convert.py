@@ -21,7 +21,9 @@ def labelled_records(scan: Scan, field: str, labels: Column) -> Iterator[Records
 def labelled_type(scan: Scan, field: str) -> np.dtype[Any]:
     types = {name: scan.dtype[name] for name in scan.fields}
     if lists := [name for name, dtype in types.items() if dtype.hasobject]:
-        raise ValueError(f"the field '{lists[0]}' is a list, which only its own format can hold")
+        raise ValueError(
+            f"the field '{lists[0]}' is a list or text, which only its own format can hold"
+        )
     types.setdefault(field, np.dtype(np.uint8))
     return np.dtype(list(types.items()))
 

@@ -7,42 +7,47 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skerry.scans._npy import _map
-from skerry.scans._raw import _likelier_width
-from skerry.scans._read import SUFFIXES, Columns, Units, open_scan, points_of
+from skerry.scans._npy import NumpyScan, columns_type
+from skerry.scans._raw import RawScan, _likelier_width
+from skerry.scans._read import Columns, Units, open_scan, points_of
 from skerry.scans._scan import Scan, find_field
 
+_NAMED_COLUMNS = 4  # Rows of plain numbers start with x, y, z and intensity.
 _MOST_AGE = 10  # Seconds. A detector's sweeps span one at most.
 
 
 def open_for_detector(path: Path, wanted: Sequence[str], columns: Columns) -> Scan:
     """A file that does not name its columns has the detector's, if it has as many."""
-    width = columns if isinstance(columns, int) else None
-    if columns is None or width is not None:
-        width = _unnamed_width(path, width, len(wanted))
+    if isinstance(columns, Sequence):
+        return open_scan(path, columns)
+    if columns is None and path.suffix.lower() == ".bin" and path.is_file():
+        columns = _raw_width(path, len(wanted))
+    scan = open_scan(path, columns)
+    if not isinstance(scan, RawScan | NumpyScan):
+        return scan
+    if (
+        scan.dtype.names
+        != columns_type(np.dtype(np.float32), width := len(scan.fields), None).names
+    ):
+        return scan
     if width == len(wanted):
         return open_scan(path, wanted)
-    if width is not None and (columns is None or width < len(wanted)):
+    if width > _NAMED_COLUMNS:
         raise ValueError(
             f"the model reads {len(wanted)} columns ({', '.join(wanted)}), and the file has "
-            f"{width} ({', '.join(open_scan(path, width).fields)}). If those are among them, name "
-            "the file's with --columns"
+            f"{width} ({', '.join(scan.fields)}). If those are among them, name the file's with "
+            "--columns"
         )
-    return open_scan(path, columns)
+    return scan
 
 
-def _unnamed_width(path: Path, given: int | None, usual: int) -> int | None:
-    suffix = path.suffix.lower()
-    if not path.is_file() or path.stat().st_size == 0:
-        return None
-    if suffix == ".npy":
-        array = _map(path)
-        return None if array.dtype.names or array.ndim < 2 else int(array.shape[-1])
-    if suffix != ".bin" and suffix in SUFFIXES:
-        return None
+def _raw_width(path: Path, expected: int) -> int:
+    """A multiple of 80 bytes is whole rows of 4 and of 5, so the values decide before the size."""
     total = path.stat().st_size // 4
-    values = np.fromfile(path, "<f4", min(total, 1 << 20))
-    return given or _likelier_width(values, usual, total) or usual
+    usual = 5 if path.name.lower().endswith(".pcd.bin") else max(expected, _NAMED_COLUMNS)
+    if total < 2 * usual:  # There are no rows to compare.
+        return next((width for width in (usual, 4, 5, 3) if total % width == 0), usual)
+    return _likelier_width(np.fromfile(path, "<f4", min(total, 1 << 20)), usual, total) or usual
 
 
 def detector_points(

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+_EXTRAS = {"rosbags": "recordings", "pye57": "e57"}
+
 
 def printable(text: object) -> str:
     """With a terminal's control codes, and bytes that are no text, spelled as Python does."""
@@ -20,7 +22,8 @@ def naming(path: Path) -> Iterator[None]:
 
 def _cause(error: Exception) -> object:
     if isinstance(error, ImportError):
-        return f"this file needs {error.name}: pip install 'skerry[scans]'"
+        extra = _EXTRAS.get(str(error.name).partition(".")[0], "scans")
+        return f"this file needs {error.name}: pip install 'skerry[{extra}]'"
     if isinstance(error, OSError):
         return error.strerror or error
     # Each library has its own errors, and lets others through.

@@ -1,33 +1,29 @@
 """From one scan file to its labelled twin."""
 
 import contextlib
-import filecmp
 import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import BinaryIO
 
 import skerry as sk
+from skerry.scans._columns import Wanted, points_for
 from skerry.scans._errors import naming
 from skerry.scans._field import Field
 from skerry.scans._npy import write_npy
-from skerry.scans._output import check_output, writing
+from skerry.scans._options import Options
+from skerry.scans._output import Sign, check_output, has_same_bytes, version_of, writing
 from skerry.scans._pcd import write_pcd
+from skerry.scans._place import check_place
 from skerry.scans._ply import write_ply
-from skerry.scans._read import SUFFIXES, Units, open_scan, points_of
-from skerry.scans._scan import AXES, Column, Labels, Scan, find_field, spans
+from skerry.scans._read import SUFFIXES, Columns, Units, open_scan
+from skerry.scans._scan import Column, Labels, Scan, find_field
 from skerry.scans._tiles import TILE_SIZE, Progress, label_points, settings_of
 
 LABELS_ALONE = ".u8"
 _CONVERTERS = {".ply": write_ply, ".pcd": write_pcd, ".npy": write_npy}
 _ALIKE = {(".las", ".laz"), (".laz", ".las"), (".bin", ".npy")}
-
-# Metres from zero to the nearest points. A sensor's own frame has zero in their midst.
-_FAR = 100
 
 
 def label_file(
@@ -38,7 +34,7 @@ def label_file(
     field: str = "label",
     codes: Sequence[int] | None = None,
     overwrite: bool = False,
-    columns: int | None = None,
+    columns: Columns = None,
     origin: Sequence[float] | None = None,
     units: Units | None = None,
     tile_size: int = TILE_SIZE,
@@ -49,47 +45,68 @@ def label_file(
     The output's extension is the scan's, or .ply, .pcd, .npy, or .u8 for the labels alone. Only
     with `overwrite` may the output exist, or `field` be one that the scan has. `codes` are written
     in place of the classes' numbers; the field `classification` takes the network's by default.
-    `columns` is the width of a .bin file. `origin`, in the file's coordinates, is taken from x, y
-    and z before the network sees them. `units` stand in for the file's coordinate system. Errors
-    are `ValueError`s that name the file.
+    `columns` is the width of a .bin file, or the names of a table's columns. `origin`, in the
+    file's coordinates, is taken from x, y and z before the network sees them. `units` stand in for
+    the file's coordinate system. Errors are `ValueError`s that name the file.
     """
-    source, target, settings = Path(scan), Path(output), settings_of(network)
-    suffix = target.suffix.lower()
+    source, settings = Path(scan), settings_of(network)
+    options = Options(field, codes, overwrite, columns, origin, units, tile_size)
+    twin = Twin(network, source, Path(output), options)
     with naming(source):
-        writer, version = Field(network, field, codes), _version_of(source)
-        is_alike = _check_formats(source, target, overwrite)
-        opened = open_scan(source, columns)
-        field = find_field(opened.fields, field) or field
-        if suffix != LABELS_ALONE:
-            if field in opened.fields and not overwrite:
-                raise ValueError(
-                    f"it has a field '{field}': name another with --field, or give --overwrite"
-                )
-            writer.check_room(opened, field)
-        companions = _companions(opened, target) if is_alike else {}
-    for path in (target, *companions):
-        with naming(path):
-            check_output(path, overwrite)
-    with naming(source):
-        points = points_of(opened, settings.columns, origin, units)
-        _check_place(points, settings, origin)
+        points = points_for(Wanted.by(settings), twin.scan, options)
+        check_place(points, settings, origin)
         labels = label_points(network, points, tile_size, progress)
-        del points
-        values = writer.values(labels, opened, None if suffix == LABELS_ALONE else field)
-    with naming(target), contextlib.ExitStack() as outputs:
-        file = outputs.enter_context(writing(target, overwrite, source))
-        _write(file, opened, suffix, is_alike, field, values)
-        for copy, original in companions.items():
-            with original.open("rb") as data:
-                shutil.copyfileobj(data, outputs.enter_context(writing(copy, overwrite, original)))
-        if _version_of(source) != version:
-            raise ValueError(f"{source} changed while it was being labelled")
+    del points
+    twin.write(labels)
     return labels
 
 
-def _version_of(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+class Twin:
+    """A scan's labelled output. Making one checks all that can be checked before the work."""
+
+    def __init__(
+        self,
+        network: sk.Network,
+        source: Path,
+        target: Path,
+        options: Options,
+        keeps_equal: bool = False,
+    ) -> None:
+        self._target, self._suffix = target, target.suffix.lower()
+        self._overwrite, self._keeps_equal = options.overwrite, keeps_equal
+        with naming(source):
+            self._writer = Field(network, options.field, options.codes)
+            self.version = version_of(source)
+            self._is_alike = _check_formats(source, target, options.overwrite)
+            self.scan = open_scan(source, options.columns)
+            self._field = field = find_field(self.scan.fields, options.field) or options.field
+            if self._suffix != LABELS_ALONE:
+                if field in self.scan.fields and not options.overwrite:
+                    raise ValueError(
+                        f"it has a field '{field}': name another with --field, or give --overwrite"
+                    )
+                self._writer.check_room(self.scan, field)
+            self.missing_companions = _companions(self.scan, target) if self._is_alike else {}
+        for path in (target, *self.missing_companions):
+            with naming(path):
+                check_output(path, options.overwrite or (keeps_equal and path == target))
+
+    def write(self, labels: Labels, sign: Sign | None = None) -> None:
+        source, overwrite = self.scan.path, self._overwrite
+        with naming(source):
+            field = None if self._suffix == LABELS_ALONE else self._field
+            values = self._writer.values(labels, self.scan, field)
+        with naming(self._target), contextlib.ExitStack() as outputs:
+            output = writing(self._target, overwrite, source, self._keeps_equal, sign)
+            file = outputs.enter_context(output)
+            _write(file, self.scan, self._suffix, self._is_alike, self._field, values)
+            file.flush()  # A full disk shows now, before a companion is in place.
+            for copy, original in self.missing_companions.items():
+                with original.open("rb") as data:
+                    output = writing(copy, overwrite, original, keeps_equal=True)
+                    shutil.copyfileobj(data, outputs.enter_context(output))
+            if version_of(source) != self.version:
+                raise ValueError(f"{source} changed while it was being labelled")
 
 
 def _check_formats(source: Path, target: Path, overwrite: bool) -> bool:
@@ -116,38 +133,8 @@ def _companions(scan: Scan, target: Path) -> dict[Path, Path]:
     return {
         copy: path
         for copy, path in copies.items()
-        if not (copy.exists() and (copy.samefile(path) or filecmp.cmp(copy, path, shallow=False)))
+        if not (copy.exists() and (copy.samefile(path) or has_same_bytes(copy, path)))
     }
-
-
-def _check_place(
-    points: NDArray[Any], settings: sk.ScanSettings, origin: Sequence[float] | None
-) -> None:
-    """Refuses points that lie where the network's labels would mean nothing."""
-    if settings.bounds:
-        low, high = np.array(settings.bounds, points.dtype).reshape(2, 3)
-        parts = (points[span, :3] for span in spans(len(points)))
-        if len(points) and not any(((p >= low) & (p < high)).all(axis=1).any() for p in parts):
-            raise ValueError(
-                f"no point is within the model's bounds {settings.bounds}: give --origin"
-            )
-    elif origin is None:
-        for column, name in enumerate(settings.columns):
-            if name.lower() in AXES and name in settings.fields:
-                _refuse_far(name, points[:: len(points) // 10_000 + 1, column])
-
-
-def _refuse_far(axis: str, values: Column) -> None:
-    values = values[np.isfinite(values)]
-    # Scanners write points without a return as zeros, and those say nothing of where they stood.
-    if len(values := values[values != 0]) == 0:
-        return
-    low, high = np.quantile(values, [0.01, 0.99])
-    if (distance := max(low, -high)) > _FAR:
-        raise ValueError(
-            f"the model reads {axis} as a field, and the points lie {distance:.0f} m from zero: "
-            "give --origin X Y Z, the place in the file's coordinates that is the model's zero"
-        )
 
 
 def _write(

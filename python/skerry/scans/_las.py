@@ -11,7 +11,7 @@ from skerry.scans._las_layout import COMPRESSED, EXTERNAL_WAVEFORMS, Layout
 from skerry.scans._las_system import system_of
 from skerry.scans._las_writer import LasWriter
 from skerry.scans._laz import CompressedPoints
-from skerry.scans._metres import to_metres
+from skerry.scans._metres import System, thinned, to_metres
 from skerry.scans._rows import BinaryRows
 from skerry.scans._scan import Column, Positions, Records, Scan, ToMetres
 
@@ -46,9 +46,14 @@ class LasScan(Scan):
         stored = self._fields.get(points, field)
         return stored.shape == values.shape and np.allclose(stored, values, 0, 1e-9)
 
+    def system(self) -> System | None:
+        return system_of(self._layout, self._beside(".prj"))
+
     def to_metres(self, sample: Positions) -> ToMetres | None:
-        system = system_of(self._layout, self._beside(".prj"))
-        return None if system is None else to_metres(system, sample)
+        if self.anchor is None:
+            self.anchor = thinned(sample)
+        system = self.system()
+        return None if system is None else to_metres(system, self.anchor)
 
     def _beside(self, *suffixes: str) -> list[Path]:
         found = (

@@ -37,6 +37,11 @@ def scaling(units: str | Sequence[str]) -> ToMetres:
     return lambda positions: positions * factors
 
 
+def thinned(positions: Positions) -> Positions:
+    """Enough of them to tell where they are."""
+    return positions[:: len(positions) // 1000 + 1].copy()
+
+
 def to_metres(system: System, sample: Positions) -> ToMetres | None:
     """None if the coordinates are metres already."""
     crs, across = system.crs, system.horizontal or 1.0
@@ -91,7 +96,7 @@ def _projecting(crs: Any, to_degrees: ToDegrees, sample: Positions) -> ToMetres:
     """Onto the sample's UTM zone, so that neighbouring files share one grid."""
     import pyproj
 
-    places = to_degrees(sample[:: len(sample) // 1000 + 1])
+    places = to_degrees(sample)
     longitude, latitude, height = middle = np.quantile(places, 0.5, axis=0, method="lower")
     apart = np.abs((places[:, :2] - middle[:2] + 180) % 360 - 180)
     apart[:, 0] *= np.cos(np.radians(latitude))

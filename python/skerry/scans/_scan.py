@@ -3,10 +3,13 @@
 import abc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from skerry.scans._metres import System
 
 Records = NDArray[Any]  # One axis, and a named field for each of a point's values.
 Labels = NDArray[np.uint8]
@@ -23,6 +26,7 @@ class Scan(abc.ABC):
     path: Path
     count: int
     dtype: np.dtype[Any]  # A named field for each of a point's values.
+    anchor: Positions | None = None  # Points whose place chooses the map, if degrees need one.
 
     @property
     def fields(self) -> list[str]:
@@ -39,6 +43,10 @@ class Scan(abc.ABC):
     def holds(self, field: str, values: Column) -> bool:
         """Whether `write` would store these values exactly."""
         return field not in self.fields or is_exact(values, self.dtype[field])
+
+    def system(self) -> "System | None":
+        """The file's coordinate system, if it has one."""
+        return None
 
     def to_metres(self, sample: Positions) -> ToMetres | None:
         """By the file's coordinate system, if it has one. `sample` shows where the points are."""

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 import skerry as sk
 from skerry._core import TILE_SIZE
 
-__all__ = ["TILE_SIZE", "Progress", "label_points", "settings_of"]
+__all__ = ["TILE_SIZE", "Progress", "grid_of", "label_points", "settings_of"]
 
 Progress = Callable[[float], object]
 
@@ -22,9 +22,14 @@ def label_points(
     return np.asarray(sk.asarray(labels, device="cpu"))
 
 
-def settings_of(network: sk.Network) -> sk.ScanSettings:
+def grid_of(network: sk.Network) -> sk.ScanSettings:
     if network.scan is None:
         raise ValueError("the network has no voxel grid: save it after Network.with_scan(...)")
-    if not network.scan.output:
-        raise ValueError("no output of the network has class scores on the input's sites")
     return network.scan
+
+
+def settings_of(network: sk.Network) -> sk.ScanSettings:
+    """Those of a network that labels points."""
+    if not (settings := grid_of(network)).output:
+        raise ValueError("no output of the network has class scores on the input's sites")
+    return settings
