@@ -10,6 +10,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/attention.cc
   bindings/batch_norm.cc
+  bindings/boxes.cc
   bindings/call.cc
   bindings/conv.cc
   bindings/current.cc

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "skerry/attention.h"
+#include "skerry/boxes.h"
 #include "skerry/conv.h"
 #include "skerry/dense.h"
 #include "skerry/network.h"

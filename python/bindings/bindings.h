@@ -30,5 +30,6 @@ void bind_attention(nb::module_& module);
 void bind_rows(nb::module_& module);
 void bind_hsigmoid(nb::module_& module);
 void bind_optim(nb::module_& module);
+void bind_boxes(nb::module_& module);
 
 }  // namespace skerry::python

@@ -51,6 +51,7 @@ NB_MODULE(_core, module) {
   bind_attention(module);
   bind_hsigmoid(module);
   bind_optim(module);
+  bind_boxes(module);
 }
 
 }  // namespace skerry::python

@@ -214,8 +214,9 @@ void bind_views(nb::module_& module) {
   bind_immediate(module, "real", &Tensor::real,
                  "A view of the real parts, or `x` itself if it is real.");
   bind_immediate(module, "imag", &Tensor::imag, "A view of the imaginary parts of a complex `x`.");
-  bind_immediate(module, "shape", &shape, "The shape, as an int32 vector on the CPU.");
-  bind_immediate(module, "shape64", &shape64, "The shape, as an int64 vector on the CPU.");
+  using OfTensor = Tensor (*)(const Tensor&);  // `SelectedRows` has overloads.
+  bind_immediate<OfTensor>(module, "shape", shape, "The shape, as an int32 vector on the CPU.");
+  bind_immediate<OfTensor>(module, "shape64", shape64, "The shape, as an int64 vector on the CPU.");
   module.def("reshape", call_reshape, "x"_a, "shape"_a,
              "A view if strides can describe it, or else a copy. One extent may be -1.");
   module.def("astype", call_astype, "x"_a, "dtype"_a,

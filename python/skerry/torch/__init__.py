@@ -7,10 +7,15 @@ current stream and take their memory from its allocator.
 from skerry._stored import add_moved_names as _add_moved_names
 from skerry.torch._attention import sparse_attention
 from skerry.torch._batch_norm import batch_norm
+from skerry.torch._boxes import box_iou, box_overlap, nms, points_in_boxes, points_in_each_box
 from skerry.torch._clip import clip_grad_norm_
 from skerry.torch._collection import EmbeddingBagCollection
 from skerry.torch._conv import sparse_conv
 from skerry.torch._dense import dense_to_sparse, sparse_to_dense
+from skerry.torch._detect.anchors import AnchorDecoder
+from skerry.torch._detect.centers import CenterDecoder
+from skerry.torch._detect.layer import Detections
+from skerry.torch._detect.selection import BoxFilter, BoxNMS
 from skerry.torch._embedding import Embedding, EmbeddingBag
 from skerry.torch._export.call import export
 from skerry.torch._graphs.convolutions import GCNConv, SAGEConv
@@ -27,6 +32,11 @@ from skerry.torch._rows import to_selected_rows, to_sparse_coo
 __all__ = [
     "SGD",
     "Adam",
+    "AnchorDecoder",
+    "BoxFilter",
+    "BoxNMS",
+    "CenterDecoder",
+    "Detections",
     "Embedding",
     "EmbeddingBag",
     "EmbeddingBagCollection",
@@ -42,11 +52,16 @@ __all__ = [
     "TransformerConv",
     "additive_scores",
     "batch_norm",
+    "box_iou",
+    "box_overlap",
     "clip_grad_norm_",
     "dense_to_sparse",
     "export",
     "export_onnx",
     "hsigmoid_loss",
+    "nms",
+    "points_in_boxes",
+    "points_in_each_box",
     "pool_rows",
     "sddmm",
     "sparse_attention",

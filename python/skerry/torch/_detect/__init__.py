@@ -1,0 +1,1 @@
+"""The layers from a detector's maps to its boxes."""
