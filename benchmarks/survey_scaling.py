@@ -49,13 +49,15 @@ def label(survey: Path, output: Path, workers: int) -> tuple[float, list[float]]
     threads, peaks = {"SKERRY_NUM_THREADS": str(workers)}, {}  # The workers share them.
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
-        client = psutil.Popen(command, env=os.environ | threads, stdout=log, stderr=log)
+        client = subprocess.Popen(command, env=os.environ | threads, stdout=log, stderr=log)
+        head = psutil.Process(client.pid)
         while client.poll() is None:
             with contextlib.suppress(psutil.Error, OSError, IndexError):
-                for process in (client, *client.children()):
+                for process in (head, *head.children()):
                     status = Path(f"/proc/{process.pid}/status").read_text()
                     peaks[process.pid] = int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
-            time.sleep(0.1)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                client.wait(0.5)
         seconds = time.perf_counter() - start
         if client.returncode != 0:
             log.seek(0)

@@ -21,6 +21,8 @@ _LOCAL_SETTINGS = {
     "distributed.worker.http.routes": [],
     "distributed.scheduler.work-stealing-interval": "100ms",
     "distributed.worker.profile.enabled": False,
+    # Without Dask's MALLOC_TRIM_THRESHOLD_, which gives each array fresh pages to fault in.
+    "distributed.nanny.pre-spawn-environ": {"OPENBLAS_NUM_THREADS": 1},
     # The limit counts only shared results. A file's own points can be neither spilled nor paused.
     "distributed.worker.memory.target": 1.0,
     "distributed.worker.memory.spill": False,
