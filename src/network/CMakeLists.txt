@@ -2,6 +2,7 @@ set(ops
   affine.cc
   argmax.cc
   batch_index.cc
+  cells.cc
   concat.cc
   dense.cc
   field.cc
@@ -10,6 +11,7 @@ set(ops
   inputs.cc
   listed.cc
   map.cc
+  map_windows.cc
   masks.cc
   pools.cc
   product.cc
@@ -30,6 +32,7 @@ set(sources
   graph/reach.cc
   layers/layers.cc layers/parameters.cc
   passes/calibration.cc passes/code_range.cc passes/decode_codes.cc passes/drop_unused.cc
+  passes/evaluate_where_read.cc
   passes/fuse.cc passes/integer_graph.cc passes/magnitudes.cc passes/plan_memory.cc
   passes/real_graph.cc passes/schedule.cc passes/share_rulebooks.cc
   run/arena.cc run/executor.cc run/faint.cc run/frame.cc run/model.cc run/outputs.cc run/peak.cc
@@ -49,6 +52,6 @@ skerry_device_sources(${for_both_platforms})
 
 skerry_add_part(network
   SOURCES ${sources}
-  USES core conv elementwise iterator rowwise
+  USES core conv elementwise iterator maps rowwise
   LIBRARIES skerry_cuda_runtime skerry_json)
 skerry_dense_kernels(network DISPATCH ${for_both_platforms})

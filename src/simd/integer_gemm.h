@@ -22,17 +22,17 @@ struct AnyRows {
 /// The sums of a `RowTile`, and then
 /// out = relu(sum × scale + shift + residual × residual_scale) × out_factor, as a code or a float.
 struct IntegerTile {
-  Rows<std::byte> a;  ///< Codes, or what `prepare` made of them.
-  int64_t list_size;
-  int64_t depth;  ///< Whole words.
-  const uint16_t* slots;
-  const int64_t* starts;
-  int64_t groups;
-  const int32_t* b;  ///< One strip, as `conv::Strips` describes it.
+  Rows<std::byte> a = {};  ///< Codes, or what `prepare` made of them.
+  int64_t list_size = 0;
+  int64_t depth = 0;  ///< Whole words.
+  const uint16_t* slots = nullptr;
+  const int64_t* starts = nullptr;
+  int64_t groups = 0;
+  const int32_t* b = nullptr;  ///< One strip, as `conv::Strips` describes it.
   int64_t width;
-  int32_t* sums;
+  int32_t* sums = nullptr;
 
-  int64_t rows;
+  int64_t rows = 0;
   int64_t columns;
   const float* scale;  ///< These four are padded to whole lines.
   const float* shift;
@@ -44,8 +44,8 @@ struct IntegerTile {
 
   /// For each row, whether it has `extras`: `width` terms for its sums, then as many for its
   /// residual's codes.
-  const bool* has_extras;
-  const float* extras;
+  const bool* has_extras = nullptr;
+  const float* extras = nullptr;
 
   /// Takes the row, the first column and the values of a run in which some may not fit a code.
   FunctionRef<void(int64_t, int64_t, std::span<const float>)> overflows;

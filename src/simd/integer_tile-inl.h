@@ -17,30 +17,21 @@
 #include <type_traits>
 #include <utility>
 
+#include "simd/dots-inl.h"
 #include "simd/integer_gemm.h"
 #include "simd/pair_blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skerry::simd::HWY_NAMESPACE {
 
-using Words = SumVector<int32_t>;
-
-/// The `Math` of a register tile. `Instruction` has the type of its `Factor`s, and `mul_add`.
 template <class Instruction, class Code>
-struct IntegerMath : Instruction {
+struct IntegerMath : WordMath<Instruction> {
   using Factor = typename Instruction::Factor;
-  static constexpr int64_t kDepth = sizeof(int32_t) / sizeof(Factor);
+  using WordMath<Instruction>::kDepth;
 
   /// A byte of the other sign becomes a factor when its top bit is flipped.
   static constexpr int kCodeShift =
       kDepth == 2 ? 0 : std::numeric_limits<Factor>::min() - std::numeric_limits<Code>::min();
-
-  /// As a float, since on some processors only that broadcast is left to the load unit.
-  static HWY_INLINE Words broadcast(const Factor* a) {
-    float word = 0;
-    hwy::CopyBytes<sizeof(word)>(a, &word);
-    return hn::BitCast(SumTag<int32_t>(), hn::Set(SumTag<float>(), word));
-  }
 
   static void prepare(const std::byte* codes, int64_t count, std::byte* factors) {
     const Code* HWY_RESTRICT from = reinterpret_cast<const Code*>(codes);

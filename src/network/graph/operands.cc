@@ -21,6 +21,10 @@ ValueId Operands::result(size_t number) const {
 
 const Type& Operands::type_of(ValueId value) const { return graph_.values[value].type; }
 
+const Node& Operands::maker_of(size_t operand) const {
+  return graph_.nodes[graph_.values[id(operand)].node];
+}
+
 void Operands::refuse(size_t operand, std::string_view kind) const {
   fail("{} cannot take '{}' as its input {}, which must be {}", node_.label,
        graph_.values[id(operand)].name, operand, kind);

@@ -47,6 +47,9 @@ class Operands {
   /// That of an index.
   ValueId target(size_t operand) const;
 
+  /// The step that gives it.
+  const Node& maker_of(size_t operand) const;
+
   /// Any value of the graph so far.
   const Type& type_of(ValueId value) const;
 

@@ -15,6 +15,7 @@ class Concat final : public Op {
   Reach reach(const ReachQuery& query) const override { return query.row_wise(); }
   Kernel prepare(const Setup& setup) const override;
   bool reads_codes(size_t /*operand*/) const override { return true; }
+  bool is_row_wise() const override { return true; }
   bool is_nonnegative(bool operands_are) const override { return operands_are; }
 };
 

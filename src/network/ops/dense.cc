@@ -8,6 +8,7 @@
 #include "network/run/frame.h"
 #include "network/run/outputs.h"
 #include "network/run/setup.h"
+#include "ops/rowwise/move_rows.h"
 #include "skerry/dense/copy.h"
 
 namespace skerry::nn {
@@ -24,10 +25,13 @@ class ToDense final : public Op {
   Types result_types(const Operands& operands) const override {
     operands.check_count(1);
     DenseType map{operands.features(0).on, operands.rows(0).channels, {}};
-    const SitesType& sites = operands.sites_of(0);
-    if (!sites.has_edge()) operands.fail("dense needs an input with a 'shape'");
-    if (sites.past_edge) operands.fail("dense has no cells for sites past the edge");
-    for (size_t size = 0; size <= sites.axes(); ++size) map.extents.push_back({1, 1U << size});
+    const auto* sites = std::get_if<SitesType>(&operands.type_of(map.on));
+    if (sites != nullptr && !sites->has_edge())
+      operands.fail("dense needs an input with a 'shape'");
+    if (sites != nullptr && sites->past_edge)
+      operands.fail("dense has no cells for sites past the edge");
+    const size_t axes = operands.grid_under(0).size();
+    for (size_t size = 0; size <= axes; ++size) map.extents.push_back({1, 1U << size});
     map.extents.insert(channels_first_ ? map.extents.begin() + 1 : map.extents.end(),
                        {map.channels, 0});
     return {map};
@@ -40,6 +44,7 @@ class ToDense final : public Op {
             dtype = setup.output_dtype](Frame& frame) {
       const Level& level = frame.level(0);
       const Tensor rows = sealed(frame.context(), frame.tensor(0), dtype, level, frame.capacity());
+      if (level.cells != nullptr) return frame.give(every_cell(frame, rows));
       const Tensor map = Tensor::zeros(frame.lasting_context(), sizes_for(frame, type), dtype);
       conv::write_to_dense(frame.where(), frame.context(), rows, *level.side.sites, map,
                            channels_first_);
@@ -48,6 +53,20 @@ class ToDense final : public Op {
   }
 
  private:
+  Tensor every_cell(const Frame& frame, const Tensor& rows) const {
+    const Level& level = frame.level(0);
+    const int64_t area = level.shape[0] * level.shape[1];
+    const Tensor cells =
+        rowwise::taken_rows(channels_first_ ? frame.context() : frame.lasting_context(), rows,
+                            level.cells->rows.subview(area, level.batch_size * area))
+            .reshape({level.batch_size, level.shape[0], level.shape[1], rows.shape()[1]});
+    if (!channels_first_) return cells;
+    const Tensor moved = cells.permute({0, 3, 1, 2});
+    Tensor map = Tensor::empty(frame.lasting_context(), moved.shape(), moved.dtype());
+    copy_to(frame.context(), moved, map);
+    return map;
+  }
+
   bool channels_first_;
 };
 
@@ -104,7 +123,7 @@ class Reshape final : public Op {
   Types result_types(const Operands& operands) const override {
     operands.check_count(1);
     const DenseType& given = operands.dense(0);
-    const size_t axes = std::get<SitesType>(operands.type_of(given.on)).axes();
+    const size_t axes = grid_of(operands.type_of(given.on)).size();
     if (all_ != Extent{given.channels, (2U << axes) - 1}) refuse(operands.where());
     return {DenseType{given.on, given.channels, extents_}};
   }

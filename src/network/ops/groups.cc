@@ -37,6 +37,8 @@ class Groups final : public Op {
     };
   }
 
+  bool is_row_wise() const override { return true; }
+
   bool is_nonnegative(bool operands_are) const override {
     return operands_are && is_reduction(grouped_);
   }

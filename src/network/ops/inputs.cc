@@ -32,6 +32,8 @@ class InputSites final : public Op, public Input {
     shape_ = conv::Grid::checked(attributes.where, attributes.sizes("shape")).shape();
     if (attributes.has("margin")) margin_ = attributes.integers("margin", 0);
     needs_shape_ = attributes.has("needs_shape") && attributes.flag("needs_shape");
+    is_fixed_ =
+        !follows_coords() && attributes.has("fixed_shape") && attributes.flag("fixed_shape");
     past_edge_ = attributes.has("past_edge") && attributes.flag("past_edge");
   }
 
@@ -72,9 +74,12 @@ class InputSites final : public Op, public Input {
   }
 
   Dims checked_shape(std::string_view op, const std::optional<Dims>& given) const {
-    if (given && given->size() != shape_.size())
+    if (given && name == "coords" && given->size() != shape_.size())
       fail(op, "shape must have {} axes, got {}", shape_.size(), *given);
     const std::optional<Dims> chosen = replacement(given);
+    if (chosen && is_fixed_ && *chosen != shape_) {
+      fail(op, "the model's dense layers hold only on the grid {}, got shape {}", shape_, *chosen);
+    }
     return chosen && has_edge() ? conv::Grid::checked(op, *chosen).shape() : shape_;
   }
 
@@ -132,6 +137,7 @@ class InputSites final : public Op, public Input {
   Dims shape_;
   Dims margin_;
   bool needs_shape_ = false;
+  bool is_fixed_ = false;
   bool past_edge_ = false;
 };
 
@@ -288,10 +294,6 @@ Signature signature_of(const Graph& graph) {
     const auto* input = node.as<Input>();
     if (input != nullptr && find(input->name) == signature.entries.end())
       fail(place_of(graph.source, node.name), "no input is named '{}'", input->name);
-    const auto* sites = graph.type_if<SitesType>(node.results[0]);
-    if (input != nullptr && sites != nullptr && sites->axes() != signature.shape.size())
-      fail(place_of(graph.source, node.name), "its sites must have {} axes",
-           signature.shape.size());
   }
   return signature;
 }

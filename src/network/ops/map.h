@@ -25,6 +25,7 @@ class Map : public Staged {
   Kernel prepare(const Setup& setup) const override;
   std::shared_ptr<const Op> followed_by(const Stages& next, bool is_narrow) const override;
   bool reads_codes(size_t /*operand*/) const override { return true; }
+  bool is_row_wise() const override { return true; }
   bool may_overwrite(size_t operand) const override { return operand > 0 || !columns_; }
   bool is_nonnegative(bool operands_are) const override;
 

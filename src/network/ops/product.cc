@@ -3,14 +3,27 @@
 #include <algorithm>
 
 #include "base/math.h"
+#include "network/ops/cells.h"
 #include "network/run/frame.h"
 #include "network/run/setup.h"
+#include "ops/maps/winograd.h"
 
 namespace skerry::nn {
 namespace {
 
 const Registration kConv("conv", make_op<Product>);
 const Registration kLinear("linear", make_op<Product>);
+
+/// Null unless the step's pairs are a window on a map that Winograd tiles take.
+std::shared_ptr<const maps::WinogradWeight> weight_for_tiles(const Setup& setup,
+                                                             const conv::Packed& weight) {
+  const auto* pairs = setup.operands.maker_of(1).as<CellPairsOp>();
+  if (pairs == nullptr ||
+      !maps::fits_tiles(pairs->window.over(setup.operands.where(), setup.operands.grid_under(0)))) {
+    return nullptr;
+  }
+  return maps::winograd_weight(setup.context, weight);
+}
 
 }  // namespace
 
@@ -35,6 +48,12 @@ Product::Product(Attributes& attributes)
   if (is_integer()) own_.scale = attributes.tensor("scale");
   own_.shift = attributes.optional_tensor("bias");
   if (attributes.has("error")) error_ = attributes.number("error");
+}
+
+std::shared_ptr<const Op> Product::through_pairs() const {
+  const auto paired = std::make_shared<Product>(*this);
+  paired->has_pairs_ = true;
+  return paired;
 }
 
 Types Product::result_types(const Operands& operands) const {
@@ -68,9 +87,9 @@ Kernel Product::prepare(const Setup& setup) const {
       tail_.is_empty() ? std::nullopt : std::optional(DeviceStages(setup, tail_, channels, {}));
   const auto weight = setup.tensors.weight(
       weight_.name, setup.operands.rows(0).dtype.value_or(setup.feature_dtype), stages.scales());
-  return [this, stages, tail, weight](Frame& frame) {
+  const auto tiled = has_pairs_ ? weight_for_tiles(setup, *weight) : nullptr;
+  return [this, stages, tail, weight, tiled](Frame& frame) {
     const Context& context = frame.context();
-    const conv::Plan* const plan = has_pairs_ ? &frame.pairs(1) : nullptr;
     const Tensor out = frame.result();
     conv::RowProduct product{
         .a = frame.tensor(0),
@@ -85,10 +104,17 @@ Kernel Product::prepare(const Setup& setup) const {
     const auto finish = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
       if (tail) tail->map_part(out, row, rows, column, columns);
     };
-    if (tail && context.device() == cpu()) product.after_tile = finish;
-    conv::multiply_rows(context, plan, product);
-    if (tail && context.device() != cpu()) tail->map(context, rowwise::RowsView::of(out), {}, out);
-    frame.flops = 2.0 * static_cast<double>(plan != nullptr ? plan->num_pairs : out.shape()[0]) *
+    int64_t products = out.shape()[0];
+    if (tiled != nullptr) {
+      products = maps::multiply_in_tiles(context, *frame.cell_pairs(1), *tiled, product);
+    } else {
+      const conv::Plan* const plan = has_pairs_ ? &frame.pairs(1) : nullptr;
+      if (tail && context.device() == cpu()) product.after_tile = finish;
+      conv::multiply_rows(context, plan, product);
+      if (plan != nullptr) products = plan->num_pairs;
+    }
+    if (tail && !product.after_tile) tail->map(context, rowwise::RowsView::of(out), {}, out);
+    frame.flops = 2.0 * static_cast<double>(products) *
                   static_cast<double>(weight->depth() * weight->columns());
   };
 }

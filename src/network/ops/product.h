@@ -18,11 +18,15 @@ class Product final : public Staged {
   /// As in `LayerError`.
   const std::optional<double>& error() const { return error_; }
 
+  /// A `linear` that takes pairs, of a window whose weight has no leading sizes.
+  std::shared_ptr<const Op> through_pairs() const;
+
   Types result_types(const Operands& operands) const override;
   Reach reach(const ReachQuery& query) const override;
   Kernel prepare(const Setup& setup) const override;
   std::shared_ptr<const Op> followed_by(const Stages& next, bool is_narrow) const override;
   bool reads_codes(size_t /*operand*/) const override { return is_integer(); }
+  bool is_row_wise() const override { return !has_pairs_; }
   bool may_overwrite(size_t operand) const override { return operand == residual(); }
 
  private:

@@ -185,6 +185,8 @@ class Inverse final : public Op {
   Types result_types(const Operands& operands) const override {
     operands.check_count(1);
     const PairsType& forward = operands.pairs(0);
+    if (std::holds_alternative<MapType>(operands.type_of(forward.from)))
+      operands.fail("the pairs of a map have no inverse");
     return {PairsType{forward.to, forward.from, forward.kernel,
                       fmt::format("inverse {}", fmt::join(forward.kernel, "x"))}};
   }

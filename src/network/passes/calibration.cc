@@ -1,6 +1,7 @@
 // Calibration: measures the samples, and keeps the fewest layers real that meet the budget.
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "base/math.h"
@@ -59,6 +60,28 @@ class Distance {
   double size_ = 0;
 };
 
+/// With the outputs by which int8 is judged. In place of those that follow from a pick, it has the
+/// features that the pick and the steps after it read.
+Graph before_picks(Graph graph) {
+  std::vector<bool> follows_pick(graph.values.size());
+  std::set<ValueId> judged;
+  for (const Node& node : graph.nodes) {
+    const auto is_after = [&](ValueId value) -> bool { return follows_pick[value]; };
+    if (!node.op->picks() && std::ranges::none_of(node.inputs, is_after)) continue;
+    for (const ValueId result : node.results) follows_pick[result] = true;
+    for (const ValueId input : node.inputs) {
+      const auto* rows = graph.type_if<RowsType>(input);
+      if (rows != nullptr && rows->is_real() && !is_after(input)) judged.insert(input);
+    }
+  }
+  if (judged.empty()) return graph;
+  std::erase_if(graph.outputs,
+                [&](const GraphOutput& output) { return follows_pick[output.value]; });
+  for (const ValueId value : judged)
+    graph.outputs.push_back({graph.values[value].name, value, OutputKind::kRows});
+  return graph;
+}
+
 class Calibration {
  public:
   Calibration(const Context& context, std::shared_ptr<const Model> model,
@@ -68,13 +91,9 @@ class Calibration {
   }
 
   std::shared_ptr<const Model> quantize(double budget) {
-    int64_t sites = 0;
-    for (const NetworkInput& sample : samples_) {
-      expected_.push_back(outputs_of(model_, sample));
-      sites += sample.coords.shape()[0];
-    }
-    if (sites == 0) fail(kQuantized, "samples must have at least one input with sites");
     std::map<std::string, Tensor> tensors = model_->tensors.unpack();
+    if (run_samples(Weights(tensors, std::string(kQuantized))) == 0)
+      fail(kQuantized, "samples must have at least one input with sites");
     choose_layers(tensors);
     const Ranges ranges = measure_ranges(Weights(tensors, std::string(kQuantized)));
     const IntegerGraph rewriter(graph_, std::move(tensors), products_, ranges);
@@ -85,7 +104,8 @@ class Calibration {
     const int64_t count = std::ssize(products_);
     std::map<int64_t, double> tried{{count, 0}};
     const auto passes = [&](int64_t kept) {
-      if (!tried.contains(kept)) tried[kept] = output_error(build(rewriter, kept, 0, {}));
+      if (!tried.contains(kept))
+        tried[kept] = output_error(load(before_picks(build(rewriter, kept)), rewriter.weights()));
       return tried[kept] <= budget;
     };
     int64_t too_few = -1;
@@ -95,11 +115,26 @@ class Calibration {
       const int64_t middle = (too_few + enough) / 2;
       (passes(middle) ? enough : too_few) = middle;
     }
+    Graph graph = build(rewriter, enough);
     const double error = tried[enough];
-    return build(rewriter, enough, error, error > 0 ? faintest(budget / error) : Values());
+    graph.error = error;
+    if (error > 0) graph.faintest = faintest(budget / error);
+    return load(graph, rewriter.weights());
   }
 
  private:
+  /// Returns the number of their sites.
+  int64_t run_samples(const Weights& weights) {
+    const auto model = std::make_shared<Model>(context_, before_picks(graph_), source_of(weights),
+                                               model_->precision);
+    int64_t sites = 0;
+    for (const NetworkInput& sample : samples_) {
+      expected_.push_back(outputs_of(model, sample));
+      sites += sample.coords.shape()[0];
+    }
+    return sites;
+  }
+
   std::vector<Tensor> outputs_of(const std::shared_ptr<const Model>& model,
                                  const NetworkInput& sample) const {
     std::vector<Tensor> all;
@@ -184,16 +219,12 @@ class Calibration {
   }
 
   /// With the first `kept` products real.
-  std::shared_ptr<const Model> build(const IntegerGraph& rewriter, int64_t kept, double error,
-                                     Values levels) const {
-    Graph graph = rewriter.with({products_.begin() + kept, products_.end()}, errors_);
-    graph.error = error;
-    graph.faintest = std::move(levels);
-    return load(graph, rewriter.weights());
+  Graph build(const IntegerGraph& rewriter, int64_t kept) const {
+    return rewriter.with({products_.begin() + kept, products_.end()}, errors_);
   }
 
   double output_error(const std::shared_ptr<const Model>& model) const {
-    std::vector<Distance> distances(graph_.outputs.size());
+    std::vector<Distance> distances(model->graph.outputs.size());
     for (size_t sample = 0; sample < samples_.size(); ++sample) {
       const std::vector<Tensor> outputs = outputs_of(model, samples_[sample]);
       for (size_t i = 0; i < outputs.size(); ++i)

@@ -15,6 +15,10 @@ Graph drop_unused(const Graph& graph);
 /// Keeps one of each group of equal steps that make sites, pairs or indices.
 Graph share_rulebooks(const Graph& graph);
 
+/// Evaluates steps on a map, or on sites, only at the targets of a `rows_at` if nothing else reads
+/// them.
+Graph evaluate_where_read(const Graph& graph);
+
 /// Joins each affine step or batch norm with the step before it, where nothing else reads that.
 Graph fold_affines(const Graph& graph);
 
@@ -35,6 +39,8 @@ struct Pass {
 
 /// From a graph whose steps are all in use to the one that runs.
 inline constexpr auto kPasses = std::to_array<Pass>({{"share rulebooks", share_rulebooks},
+                                                     {"evaluate where read", evaluate_where_read},
+                                                     {"share their rulebooks", share_rulebooks},
                                                      {"fold affines", fold_affines},
                                                      {"fuse chains", fuse_chains},
                                                      {"decode codes", decode_codes},

@@ -3,10 +3,14 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "ops/maps/pairing.h"
 
 namespace skerry::nn {
 
-const conv::Plan& Frame::pairs(size_t operand) const { return *std::get<Pairs>(value(operand)); }
+const conv::Plan& Frame::pairs(size_t operand) const {
+  const maps::Pairing* const cells = cell_pairs(operand);
+  return cells != nullptr ? cells->plan(context()) : *std::get<Pairs>(value(operand));
+}
 
 const maps::Pairing* Frame::cell_pairs(size_t operand) const {
   const auto* found = std::get_if<CellPairs>(&value(operand));

@@ -17,13 +17,19 @@ namespace skerry::maps {
 /// `Cells` for kernels. Item -1 is the empty scan.
 struct CellView {
   SKERRY_HOST_DEVICE int32_t row_at(int64_t item, int64_t y, int64_t x) const {
-    return rows[((item + 1) * height + y) * width + x];
+    return line(item, y)[x];
+  }
+
+  /// A batch item past the last is empty too.
+  SKERRY_HOST_DEVICE const int32_t* line(int64_t item, int64_t y) const {
+    return rows + ((item < batch_size ? item + 1 : 0) * height + y) * width;
   }
 
   const int32_t* rows;
   int32_t height;
   int32_t width;
   int32_t background;  ///< The number of shared rows, which come first.
+  int64_t batch_size;
 };
 
 /// The lines along one axis, in classes that have the same background.
@@ -38,7 +44,7 @@ struct Cells {
   CellView view() const {
     return {rows.data(), static_cast<int32_t>(lines[0].size()),
             static_cast<int32_t>(lines[1].size()),
-            static_cast<int32_t>(lines[0].firsts.size() * lines[1].firsts.size())};
+            static_cast<int32_t>(lines[0].firsts.size() * lines[1].firsts.size()), batch_size};
   }
 
   int64_t batch_size;

@@ -1,13 +1,8 @@
 // Rows of 8-bit codes times int8 matrices on the CPU.
-#include <algorithm>
-#include <array>
-#include <span>
-#include <utility>
-#include <vector>
+#include "ops/conv/cpu/integer_product.h"
 
-#include "ops/conv/cpu/strips.h"
-#include "ops/conv/cpu/tile_pairs.h"
-#include "simd/integer_gemm.h"
+#include <array>
+
 #include "skerry/runtime/parallel.h"
 
 namespace skerry::conv {
@@ -54,61 +49,6 @@ Buffer<float> padded_vectors(const Context& context, const Epilogue& epilogue,
   return vectors;
 }
 
-/// The excess of a product's input, by row.
-class ExcessRows {
- public:
-  ExcessRows(const Context& context, std::vector<Excess> list, int64_t rows)
-      : list_(std::move(list)), ranks_(context, list_.empty() ? 0 : rows + 1) {
-    int64_t done = 0;
-    for (size_t i = 0; i < list_.size(); ++i) {
-      if (list_[i].row < done) continue;
-      std::fill(ranks_.data() + done, ranks_.data() + list_[i].row + 1, starts_.size());
-      done = list_[i].row + 1;
-      starts_.push_back(static_cast<int64_t>(i));
-    }
-    std::fill(ranks_.data() + done, ranks_.data() + ranks_.size(), starts_.size());
-    starts_.push_back(std::ssize(list_));
-  }
-
-  bool is_empty() const { return list_.empty(); }
-
-  /// Calls `visit(pair, its source's excess)` for the tile's pairs at that offset that have any.
-  template <class Visit>
-  void for_each_pair(const TilePairs& tile, int64_t offset, Visit visit) const {
-    const int64_t begin = tile.starts[offset];
-    const int64_t end = tile.starts[offset + 1];
-    if (begin == end) return;
-    const int32_t* const ranks = ranks_.data();
-    const int32_t first = ranks[tile.source_of(begin)];
-    const int32_t last = ranks[tile.source_of(end - 1) + 1];
-    if (int64_t{last - first} * kPairsPerBisection < end - begin) {
-      for (int32_t rank = first; rank < last; ++rank) {
-        const int32_t row = of_rank(rank)[0].row;
-        for (int64_t pair = tile.first_from(begin, end, row);
-             pair < end && tile.source_of(pair) == row; ++pair)
-          visit(pair, of_rank(rank));
-      }
-      return;
-    }
-    for (int64_t pair = begin; pair < end; ++pair) {
-      const int32_t* const rank = ranks + tile.source_of(pair);
-      if (rank[0] != rank[1]) visit(pair, of_rank(rank[0]));
-    }
-  }
-
- private:
-  /// Looking at that many pairs takes as long as a bisection of their sources, which ascend.
-  static constexpr int64_t kPairsPerBisection = 32;
-
-  std::span<const Excess> of_rank(int32_t rank) const {
-    return {list_.data() + starts_[rank], list_.data() + starts_[rank + 1]};
-  }
-
-  std::vector<Excess> list_;
-  std::vector<int64_t> starts_;  ///< In the list, of each row that has an excess.
-  Buffer<int32_t> ranks_;        ///< For each row, how many such rows come before it.
-};
-
 /// The float32 terms that overflows add to one strip of a tile.
 class Extras {
  public:
@@ -122,14 +62,11 @@ class Extras {
   const bool* marks() const { return marks_.data(); }
   const float* terms() const { return terms_; }
 
-  void add_products(const simd::IntegerKernel& kernel, const ExcessRows& all,
-                    const int32_t* strip) {
-    const int32_t* const first_matrix = strip + (strips_.code_shift != 0 ? width_ : 0);
+  void add_products(const simd::IntegerKernel& kernel, const ExcessRows& all, const int32_t* b) {
     const int64_t matrix_size = strips_.rows() * width_;
     for (int64_t offset = 0; offset < strips_.offsets && !all.is_empty(); ++offset) {
       all.for_each_pair(tile_, offset, [&](int64_t pair, std::span<const Excess> row) {
-        kernel.add_excess(row, first_matrix + offset * matrix_size, width_,
-                          terms_of(tile_.slots[pair]));
+        kernel.add_excess(row, b + offset * matrix_size, width_, terms_of(tile_.slots[pair]));
       });
     }
   }
@@ -159,22 +96,61 @@ class Extras {
 
 }  // namespace
 
+CodeEpilogue::CodeEpilogue(const Context& context, const RowProduct& product)
+    : strips_(Strips::of(*product.packed)),
+      vectors_(padded_vectors(context, product.epilogue, strips_)),
+      out_{bytes_of(product.out), product.out.dtype()},
+      relu_(product.epilogue.relu) {
+  if (const auto& residual = product.epilogue.residual)
+    residual_ = {bytes_of(*residual), residual->dtype()};
+}
+
+simd::IntegerTile CodeEpilogue::tile(int64_t column, int64_t first_row, const int32_t* list,
+                                     decltype(simd::IntegerTile::overflows) overflows) const {
+  const auto part_of = [&](simd::AnyRows all) {
+    if (all.rows.data == nullptr) return all;
+    all.rows = {all.rows.at(list != nullptr ? 0 : first_row) + column * itemsize(all.dtype),
+                all.rows.stride, list};
+    return all;
+  };
+  const float* const vector = vectors_.data() + column;
+  const int64_t padded = strips_.padded_columns();
+  return {.width = strips_.width_at(column),
+          .columns = std::min(strips_.strip, strips_.columns - column),
+          .scale = vector,
+          .shift = vector + padded,
+          .residual_scale = vector + 2 * padded,
+          .out_factor = vector + 3 * padded,
+          .residual = part_of(residual_),
+          .relu = relu_,
+          .out = part_of(out_),
+          .overflows = overflows};
+}
+
+void CodeEpilogue::keep_excess(int64_t row, int64_t column, std::span<const float> values,
+                               std::vector<Excess>& list) const {
+  const auto excess_for = out_.dtype == DType::kInt8 ? excess_of<int8_t> : excess_of<uint8_t>;
+  for (const float value : values) {
+    if (const float amount = excess_for(value); amount != 0)
+      list.push_back({static_cast<int32_t>(row), static_cast<int32_t>(column), amount});
+    ++column;
+  }
+}
+
 void multiply_codes(const Context& context, const PairSource& pairs, const RowProduct& product) {
   const Packed& packed = *product.packed;
   const simd::IntegerKernel kernel =
       simd::integer_kernel(packed.features == DType::kInt8, packed.has_small_pairs);
-  if (kernel.terms != packed.terms || kernel.code_shift != packed.code_shift) {
+  if (!is_packed_for(kernel, packed)) {
     // It was packed for another SIMD target.
     const auto again = pack(context, unpack(context, packed), packed.features);
     RowProduct other = product;
     other.packed = again.get();
     return multiply_codes(context, pairs, other);
   }
-  const Epilogue& epilogue = product.epilogue;
+  const CodeEpilogue epilogue(context, product);
   const Strips strips = Strips::of(packed);
-  const int64_t padded = strips.padded_columns();
   const Tensor factors = factors_for(context, kernel, product.a);
-  const Buffer<float> vectors = padded_vectors(context, epilogue, strips);
   const int64_t tasks = pairs.tile_count() * strips.count();
   const int workers = static_cast<int>(std::min<int64_t>(get_num_threads(), tasks));
   const int64_t tile_size = kTileRows * strips.strip;
@@ -187,51 +163,28 @@ void multiply_codes(const Context& context, const PairSource& pairs, const RowPr
   const int64_t terms_each = a_excess.is_empty() && residual_excess.empty() ? 0 : 2 * tile_size;
   Buffer<float> extra_terms(context, workers * terms_each);
   std::vector<std::vector<Excess>> out_excess(tasks);
-  const auto excess_for =
-      product.out.dtype() == DType::kInt8 ? excess_of<int8_t> : excess_of<uint8_t>;
   parallel_for(tasks, 1, workers, [&](int64_t task, int64_t, int worker) {
     const TilePairs tile(pairs, task / strips.count());
     const int64_t column = task % strips.count() * strips.strip;
-    const auto part_of = [&](const Tensor& matrix) {
-      return simd::AnyRows{tile.target_rows(bytes_of(matrix), column * itemsize(matrix.dtype())),
-                           matrix.dtype()};
-    };
     Extras extras(tile, strips, column, extra_terms.data() + worker * terms_each);
     const auto keep_excess = [&](int64_t slot, int64_t at, std::span<const float> values) {
-      for (const float value : values) {
-        if (const float amount = excess_for(value); amount != 0) {
-          out_excess[task].push_back({static_cast<int32_t>(tile.first_row + slot),
-                                      static_cast<int32_t>(column + at), amount});
-        }
-        ++at;
-      }
+      epilogue.keep_excess(tile.first_row + slot, column + at, values, out_excess[task]);
     };
-    const float* vector = vectors.data() + column;
-    const simd::IntegerTile job{
-        .a = tile.source_rows(bytes_of(factors)),
-        .list_size = tile.list_size,
-        .depth = round_up(strips.depth, strips.terms),
-        .slots = tile.slots,
-        .starts = tile.starts,
-        .groups = strips.offsets,
-        .b = packed.data.data<int32_t>() + strips.start_of(column),
-        .width = strips.width_at(column),
-        .sums = sums.data() + worker * tile_size,
-        .rows = tile.rows,
-        .columns = std::min(strips.strip, strips.columns - column),
-        .scale = vector,
-        .shift = vector + padded,
-        .residual_scale = vector + 2 * padded,
-        .out_factor = vector + 3 * padded,
-        .residual = epilogue.residual ? part_of(*epilogue.residual) : simd::AnyRows{},
-        .relu = epilogue.relu,
-        .out = part_of(product.out),
-        .has_extras = extras.marks(),
-        .extras = extras.terms(),
-        .overflows = keep_excess};
+    simd::IntegerTile job = epilogue.tile(column, tile.first_row, tile.targets(), keep_excess);
+    job.a = tile.source_rows(bytes_of(factors));
+    job.list_size = tile.list_size;
+    job.depth = round_up(strips.depth, strips.terms);
+    job.slots = tile.slots;
+    job.starts = tile.starts;
+    job.groups = strips.offsets;
+    job.b = packed.data.data<int32_t>() + strips.start_of(column);
+    job.sums = sums.data() + worker * tile_size;
+    job.rows = tile.rows;
+    job.has_extras = extras.marks();
+    job.extras = extras.terms();
     kernel.multiply(job);
     // Only now, when the tile's pairs and weights are in the cache.
-    extras.add_products(kernel, a_excess, job.b);
+    extras.add_products(kernel, a_excess, first_matrix(packed, column));
     extras.add_residuals(residual_excess);
     kernel.finish(job);
   });

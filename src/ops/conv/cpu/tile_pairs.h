@@ -32,6 +32,7 @@ class TilePairs {
       list_size = tiles->sources.size();
       slots = tiles->slots.data();
       starts = tiles->starts_of(tile);
+      sources_ascend = tiles->sources_ascend;
       sources_ = tiles->sources.data();
       targets = tiles->targets->rows.data();
     } else {
@@ -63,6 +64,9 @@ class TilePairs {
     return bisect(sources_ + begin, sources_ + end, is_below) - sources_;
   }
 
+  /// The row of each slot, or null if they count from `first_row`.
+  const int32_t* targets() const { return targets_; }
+
   /// The row of `matrix` for each slot, from `column` on.
   template <class T>
   simd::Rows<T> target_rows(simd::Rows<T> matrix, int64_t column) const {
@@ -75,6 +79,7 @@ class TilePairs {
   int64_t list_size;  ///< Of the whole list of sources, which may be read ahead.
   const uint16_t* slots;
   const int64_t* starts;
+  bool sources_ascend = true;
 
  private:
   template <class Index>

@@ -33,8 +33,9 @@ struct Tiles {
   std::shared_ptr<const Sites> targets;
   int64_t offsets = 0;
   Buffer<int64_t> starts;
-  Buffer<int32_t> sources;  ///< Rows.
-  Buffer<uint16_t> slots;   ///< Positions within the tile.
+  Buffer<int32_t> sources;     ///< Rows.
+  Buffer<uint16_t> slots;      ///< Positions within the tile.
+  bool sources_ascend = true;  ///< Within each offset of a tile.
 };
 
 /// Pairs by kernel offset. Within one, the positions of both sides never descend.

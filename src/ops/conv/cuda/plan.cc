@@ -19,6 +19,13 @@ CudaPlan::CudaPlan(const Context& context, Layer layer)
   }
 }
 
+CudaPlan::CudaPlan(const Context& context, Layer layer, Pairs lists)
+    : Plan(std::move(layer)),
+      lists_(std::move(lists)),
+      forward_(tile_pairs(context, *this, lists_, Direction::kForward)) {
+  num_pairs = lists_.in_rows.size();
+}
+
 TileView CudaPlan::tiles(Direction direction) const {
   const bool is_backward = direction == Direction::kBackward;
   const MaskTiles& own = is_backward && backward_ ? *backward_ : forward_;

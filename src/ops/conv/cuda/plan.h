@@ -32,6 +32,9 @@ class CudaPlan final : public Plan {
  public:
   CudaPlan(const Context& context, Layer layer);
 
+  /// From pairs that were found in another way. It only goes forward.
+  CudaPlan(const Context& context, Layer layer, Pairs lists);
+
   static const CudaPlan& of(const Plan& plan) { return static_cast<const CudaPlan&>(plan); }
 
   /// Their targets are the outputs going forward, and the inputs going backward.
