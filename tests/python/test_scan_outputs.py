@@ -1,6 +1,7 @@
 """An output appears whole or not at all, and replaces nothing unless asked."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from scan_files import assert_refused, labels_of, network, scattered
+from scan_files import assert_refused, labels_of, network, scattered, survey
 from skerry.scans import label_file
 
 
@@ -105,6 +106,17 @@ def test_a_failed_write_leaves_the_old_output(tmp_path):
     np.save(tmp_path / "a.npy", records)
     (tmp_path / "b.ply").write_text("old")
     assert_refused(tmp_path / "a.npy", "holds the field 'ns' exactly", "b.ply", overwrite=True)
+
+
+def test_a_full_disk_is_named_even_if_a_library_hides_it(tmp_path):
+    survey(scattered(5000)).write(tmp_path / "a.las")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    net = network()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (9000, limits[1]))
+    try:
+        assert_refused(tmp_path / "a.las", r"b\.laz: File too large", "b.laz", net)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 # The signal comes when the output is written, and not yet in its place.

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import importlib.util
 import logging
+import signal
 import sys
 import uuid
 from collections.abc import Iterator, Mapping
@@ -68,7 +69,13 @@ def local_cluster(workers: int) -> Iterator["OnDask"]:
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
+        # Ctrl-C reaches the workers too, and each would print a traceback.
+        client.run(_ignore_interrupts)
         yield OnDask(client)
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 @contextlib.contextmanager

@@ -89,13 +89,10 @@ class Grid:
             blocks.append(np.unique(self._blocks(cells)))
         return Footprint(joined(boxes), np.unique(np.concatenate(blocks)))
 
-    def widened(self, boxes: NDArray[np.float64]) -> NDArray[np.float64]:
-        return boxes + np.array([-self._margin, self._margin])
-
     def surroundings(self, footprint: Footprint) -> Footprint:
         """All that can change a label within the footprint."""
         blocks = np.unique(footprint.blocks[:, None] + _AROUND)
-        return Footprint(self.widened(footprint.box), blocks)
+        return Footprint(footprint.box + np.array([-self._margin, self._margin]), blocks)
 
     def within(self, points: NDArray[Any], footprints: Sequence[Footprint]) -> NDArray[Any]:
         """The points in any of the footprints, in their order."""

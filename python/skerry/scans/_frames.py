@@ -64,11 +64,11 @@ def unite(
         if frame is None:
             continue
         for group in groups:
-            first = next(iter(group.values()))
+            known = (each for each in group.values() if each.system.crs is not None)
             same = (each for each in group.values() if each.system.crs == frame.system.crs)
             # Degrees on both sides of a zone's border need one map.
             anchored = Frame(frame.system, next(same, frame).anchor)
-            if anchored.agrees_with(first):
+            if anchored.agrees_with(next(known, frame)):
                 group[path] = anchored
                 break
         else:
@@ -94,4 +94,4 @@ def unite(
 
 def _has_same_units(first: System, second: System) -> bool:
     units = [(s.horizontal or 1, s.vertical or s.horizontal or 1) for s in (first, second)]
-    return bool(np.allclose(*units, rtol=1e-12, atol=0))
+    return bool(np.allclose(units[0], units[1], rtol=1e-12, atol=0))

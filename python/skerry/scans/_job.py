@@ -106,9 +106,10 @@ class Job:
             # A pipe or a device is refused later, and must not be read here.
             digest = _receipt.digest_of_files(p for p in files if p.is_file() or p.is_dir())
         name = self.source.name if run.finds_boxes else None  # A file of boxes has it.
+        options = run.options.shaping(is_recording(self.source))
         return {
             "model": run.model.digest,
-            "options": _receipt.digest_of([run.options.shaping(), name, self.target.suffix]),
+            "options": _receipt.digest_of([options, name, self.target.suffix]),
             "input": digest,
             "neighbours": self.neighbourhood.digest if self.neighbourhood else "",
         }
@@ -120,6 +121,8 @@ class Job:
         run, is_scan = self.run, not is_recording(self.source)
         with naming(self.target):
             if is_in_place := self.target.samefile(self.source):
+                if run.finds_boxes and is_scan:  # That is refused.
+                    return False
                 sources = {name: digest for name, digest in sources.items() if name != "input"}
             changes = _receipt.changes(self.target, sources)
             if changes and not run.options.overwrite:
@@ -169,10 +172,12 @@ class Job:
 
     def _play(self, network: sk.Network, sign: Sign, progress: Progress) -> Outcome:
         options = self.run.options
-        flags = {"--origin": options.origin, "--units": options.units, "--columns": options.columns}
-        flags |= {"--preview": self.run.draws or None, "--truth": self.run.truth}
-        for flag in (flag for flag, value in flags.items() if value is not None):
-            raise ValueError(printable(f"{self.source}: {flag} does not apply to a recording"))
+        flags: dict[str, object] = {"--origin": options.origin, "--units": options.units}
+        flags |= {"--columns": options.columns, "--truth": self.run.truth}
+        if given := [
+            flag for flag, value in (flags | {"--preview": self.run.draws}).items() if value
+        ]:
+            raise ValueError(printable(f"{self.source}: {given[0]} does not apply to a recording"))
         done = run_recording(
             network,
             self.source,

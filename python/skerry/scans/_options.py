@@ -21,6 +21,7 @@ class Options:
     topic: str | None = None
     output_topic: str | None = None
 
-    def shaping(self) -> dict[str, object]:
+    def shaping(self, is_recording: bool) -> dict[str, object]:
         """Those on which an output's bytes depend."""
-        return dataclasses.asdict(self) | {"overwrite": None, "tile_size": None}
+        idle = ["overwrite", "tile_size", *([] if is_recording else ["topic", "output_topic"])]
+        return dataclasses.asdict(self) | dict.fromkeys(idle)

@@ -105,7 +105,12 @@ def _opening_draft(partial: Path, mode: int) -> Iterator[tuple[BinaryIO, Path]]:
     if descriptor is None:
         descriptor = os.open(partial, os.O_CREAT | os.O_EXCL | os.O_RDWR, mode)
     with open(descriptor, "r+b") as file:
-        yield file, draft
+        try:
+            yield file, draft
+        except Exception:
+            # lazrs and libE57 hide why a write failed. If the disk is full, this says so.
+            os.pwrite(descriptor, b"\0", os.fstat(descriptor).st_size)
+            raise
 
 
 def _name(draft: Path, partial: Path, mode: int) -> None:

@@ -70,7 +70,8 @@ def _changes(output: Path, sources: Sources, receipt: dict[str, object]) -> list
 
 def _receipts(output: Path) -> list[dict[str, object]]:
     found = []
-    for read in (lambda: os.getxattr(output, _ATTRIBUTE), receipt_beside(output).read_bytes):
-        with contextlib.suppress(OSError, AttributeError, ValueError):
-            found.append(json.loads(read()))
+    with contextlib.suppress(OSError, AttributeError, ValueError):
+        found.append(json.loads(os.getxattr(output, _ATTRIBUTE)))
+    with contextlib.suppress(OSError, ValueError):
+        found.append(json.loads(receipt_beside(output).read_bytes()))
     return [each for each in found if isinstance(each, dict) and each.get("version") == _VERSION]

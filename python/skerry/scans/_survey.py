@@ -114,8 +114,8 @@ class Survey:
         dtype = np.result_type(np.float32, *{file.dtype for file in files})
         for number, (path, own) in enumerate(self._files.items()):
             around = self._surroundings[path]
-            near = np.flatnonzero(overlap(boxes, around.box))
-            near = [n for n in near if n != number and around.meets(files[n].footprint)]
+            close = np.flatnonzero(overlap(boxes, around.box)).tolist()
+            near = [n for n in close if n != number and around.meets(files[n].footprint)]
             order = sorted([number, *near])
             anchors = [files[n].member.anchor for n in order]
             arrays = [None if a is None else a.tolist() for a in (*anchors, self._without_strays)]
