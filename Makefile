@@ -4,7 +4,7 @@
 # make test-long, make test-large        a million random calls; arrays past 2^31 elements
 # make test-aarch64|clang|highway        the C++ tests under qemu; with Clang; with Highway 1.4
 # make test-sm75, make test-planted      the emulator as sm_75; with faults planted in the kernels
-# make sweep-scans FOLDER=...            label other projects' scan files, and check that each is kept
+# make sweep-scans FOLDER=...            label other projects' scans and recordings, and check each is kept
 # make sweep-transformers                every architecture of Transformers, against eager
 # make sweep-pyg FOLDER=...              PyG's own tests, from its checkout, on Skerry's layers
 # make docs, make wheel                  the site, in build/site; a manylinux wheel, in build/wheel

@@ -11,6 +11,7 @@ MODULES = (
     "skerry",
     "skerry.linalg",
     "skerry.scans",
+    "skerry.recordings",
     "skerry.onnx",
     "skerry.torch",
     "skerry.torch.distributed",

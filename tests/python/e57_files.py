@@ -38,6 +38,7 @@ def write_e57(path, scans):
     image.extensionsAdd("nor", "http://www.libe57.org/E57_NOR_surface_normals.txt")
     root = image.root()
     root.set("guid", libe57.StringNode(image, "{<a & b>]]>}"))
+    root.set("nor:height", libe57.FloatNode(image, 1.5, libe57.E57_SINGLE, -1e30, 1e30))
     root.set("data3D", stations := libe57.VectorNode(image, True))
     root.set("images2D", pictures := libe57.VectorNode(image, True))
     pictures.append(_structure(image, {"jpegImage": (blob := libe57.BlobNode(image, 3000))}))
@@ -91,7 +92,8 @@ def _described(image, node, found):
             found[f"{node.pathName()}/{name}"] = fields[f"/{name}"], array.tobytes()
     else:
         names = ["value", "rawValue", "minimum", "maximum", "precision", "scale", "offset"]
-        found[node.pathName()] = type(node), *(getattr(node, name, bool)() for name in names)
+        values = [getattr(node, name, bool)() for name in names]
+        found[node.pathName()] = type(node), *values
     return found
 
 
@@ -104,6 +106,15 @@ def _contents(path):
     return found
 
 
+def _is_same(old, new):
+    if not (isinstance(old, tuple) and isinstance(new, tuple)) or old == new:
+        return old == new
+    if isinstance(old[0], tuple):  # A field: libE57 writes a float32's limits with eight digits.
+        limits = np.allclose(old[0][1:5], new[0][1:5], 1e-7, 0)
+        return limits and (old[0][5:], old[1]) == (new[0][5:], new[1])
+    return libe57.E57_SINGLE in old[5:6] and np.float32(old[1]) == np.float32(new[1])
+
+
 def labels_in_e57(source, target):
     """Checks that all else is as it was."""
     old, new = _contents(source), _contents(target)
@@ -111,5 +122,8 @@ def labels_in_e57(source, target):
     assert new.pop("skerry")
     if "" not in old:
         new.pop("", None)
-    assert [(k, old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)] == []
+    changed = [name for name in old | new if not _is_same(old.get(name), new.get(name))]
+    assert not changed, [
+        (name, str(old.get(name))[:200], str(new.get(name))[:200]) for name in changed
+    ]
     return np.frombuffer(b"".join(parts), np.int64)

@@ -160,7 +160,8 @@ def contents(path):
                 (each.msgtype, each.msgdef, each.digest, each.ext)
             )
         messages = [(c.topic, time, (), bytes(data)) for c, time, data in reader.messages()]
-        assert len(messages) == reader.message_count == sum(c.msgcount for c in reader.connections)
+        counts = {reader.message_count, sum(each.msgcount for each in reader.connections)}
+        assert counts == {len(messages)}, f"rosbags gives {len(messages)} messages of {counts}"
         others = [reader.start_time, reader.end_time]
         if path.suffix == ".bag":
             others.append([chunk.decompressor for chunk in reader.chunks.values()])

@@ -147,7 +147,19 @@ def npy_labels(source, target):
     return (new["label"] if old.dtype.names else new[..., -1]).ravel()
 
 
+def table_labels(source, target):
+    """Each line is as it was, or has one more cell."""
+    labels, (old, new) = [], (path.read_bytes().splitlines(True) for path in (source, target))
+    for before, after in zip(old, new, strict=True):
+        if before != after:
+            cell = re.search(rb"[,;|\t ](\d+|label)(?=\s*$|\s#)", after)
+            assert after[: cell.start()] + after[cell.end() :] == before
+            labels += [int(cell[1])] if cell[1].isdigit() else []
+    return np.array(labels)
+
+
 def labels_in_twin(source, target):
     """The field `label` of `target`, after asserting that all else in it is as in `source`."""
     readers = {".ply": ply_labels, ".pcd": pcd_labels, ".npy": npy_labels}
+    readers |= dict.fromkeys((".xyz", ".pts", ".csv", ".txt"), table_labels)
     return readers.get(source.suffix.lower(), las_labels)(source, target)

@@ -273,10 +273,10 @@ def test_an_interruption_leaves_nothing(tmp_path, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_memory_does_not_grow_with_the_length(tmp_path, kind):
     peaks = []
-    for count in (300, 300, 3000):  # The first run fills caches.
+    for count in (100, 100, 1200):  # The first run fills caches.
         (folder := tmp_path / str(len(peaks))).mkdir()
         path = record(
-            folder, kind, [("/points", cloud_of(POINTS)), *[("/cows", "m" * 200)] * count]
+            folder, kind, [("/points", cloud_of(POINTS)), *[("/cows", "m" * 500)] * count]
         )
         tracemalloc.start()
         run_recording(network(), path, output_of(path))

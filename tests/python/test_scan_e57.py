@@ -1,5 +1,7 @@
 """E57: several scans, each with its pose."""
 
+import re
+
 import numpy as np
 
 from e57_files import labels_in_e57, write_e57
@@ -39,7 +41,7 @@ def test_each_scan_is_placed_by_its_pose(tmp_path):
 
 
 def test_the_file_gains_a_field_and_keeps_all_else(tmp_path, monkeypatch):
-    monkeypatch.setattr("skerry.scans._e57.CHUNK_POINTS", 64)
+    monkeypatch.setattr("skerry.scans._e57_tree.CHUNK_POINTS", 64)
     path, output = survey(tmp_path / "Büro.e57"), tmp_path / "out.e57"
     labels = label_file(network(), path, output)
     assert np.array_equal(labels, labels_of(read_points(path, FIELDS)))
@@ -71,3 +73,28 @@ def test_what_cannot_be_read_is_refused(tmp_path):
     assert_refused(path, "cut short")
     path.write_bytes(b"ply\n" + data)
     assert_refused(path, "not an E57 file")
+
+
+def with_xml(path, old, new):
+    """Each page of 1024 bytes ends with its CRC-32C."""
+    pages = np.frombuffer(path.read_bytes(), np.uint8).reshape(-1, 1024)
+    data = pages[:, :1020].tobytes()
+    found = re.search(old, data, re.S)[0]
+    assert len(found) >= len(new)
+    data, sealed = data.replace(found, new.ljust(len(found))), b""
+    for page in (data[start : start + 1020] for start in range(0, len(data), 1020)):
+        crc = 0xFFFFFFFF
+        for byte in page:
+            crc ^= byte
+            for _ in range(8):
+                crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+        sealed += page + (crc ^ 0xFFFFFFFF).to_bytes(4, "big")
+    path.write_bytes(sealed)
+
+
+def test_what_other_writers_put_in_the_xml_survives(tmp_path):
+    path = write_e57(tmp_path / "a.e57", [(cartesian(POINTS[:200]), None, None)])
+    with_xml(path, rb"<codecs.*?</codecs>", b"")
+    with_xml(path, rb"1\.50*e\+00", b"1000000.06")  # As a float32 it needs all nine digits.
+    labels = label_file(network(), path, tmp_path / "out.e57")
+    assert np.array_equal(labels_in_e57(path, tmp_path / "out.e57"), labels)

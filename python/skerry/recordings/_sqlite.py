@@ -36,6 +36,9 @@ class SqliteFile(RecordingFile):
                     f"`sqlite3 {path.name} VACUUM` takes them in"
                 )
         with self._reading() as database:
+            # SQLite reads what is missing of the last page as zeros.
+            if path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
+                raise ValueError("it is cut short")
             self._tables = {row[0] for row in database.execute("SELECT name FROM sqlite_master")}
             if not self._tables >= {"topics", "messages"}:
                 raise ValueError("it is an SQLite file, but not of a ROS 2 bag")

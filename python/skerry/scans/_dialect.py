@@ -11,14 +11,17 @@ SEPARATORS = (";", "\t", "|", ",", SPACES)
 
 _QUOTED = r'"(?:[^"]|"")*"'
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf|infinity)", re.A | re.I)
+# Only with decimals is it clear which mark groups the thousands.
+_GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
 _ABSENT = re.compile(r"|[-+]?nan(?:\(ind\))?|-?1\.#(?:qnan|ind)0*|#?n/?a|null", re.I)
 
 
 def value_of(cell: str) -> str:
-    """Without the spaces and quotes around it."""
+    """Without the spaces and quotes around it, and without marks between thousands."""
     cell = cell.strip().replace("\N{MINUS SIGN}", "-")
     is_quoted = len(cell) > 1 and cell[0] == cell[-1] == '"'
-    return cell[1:-1].replace('""', '"').strip() if is_quoted else cell
+    value = cell[1:-1].replace('""', '"').strip() if is_quoted else cell
+    return value.replace(grouped[1], "") if (grouped := _GROUPED.fullmatch(value)) else value
 
 
 def is_number(value: str) -> bool:

@@ -1,28 +1,20 @@
 """E57: several scans in one tree, each with its pose and fields, and images beside them."""
 
-import contextlib
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from skerry.scans._scan import AXES, CHUNK_POINTS, Column, Positions, Records, Scan, is_exact
-from skerry.scans._splice import BLOCK_BYTES, read_range
+from skerry.scans._e57_tree import Leaf, copy_tree, leaves_of, opened, read_records
+from skerry.scans._scan import AXES, Column, Positions, Records, Scan, is_exact
+from skerry.scans._splice import read_range
 
 # The standard has no field for a class, and leaves new fields to extensions.
 PREFIX, NAMESPACE = "skerry", "urn:skerry:e57:labels:1"
 _CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
-
-
-class _Leaf(NamedTuple):
-    """One of a record's values."""
-
-    stored: np.dtype[Any]  # As it is copied: a scaled integer stays an integer.
-    meant: np.dtype[Any]
-    limits: tuple[int, int] | None = None  # Of a plain integer.
 
 
 class _Station:
@@ -31,7 +23,7 @@ class _Station:
     def __init__(self, node: Any, number: int) -> None:
         self.name, self.path = f"its scan {number + 1}", node["points"].pathName()
         self.count = node["points"].childCount()
-        self.leaves = _leaves(node["points"])
+        self.leaves = leaves_of(node["points"])
         kinds = [kind for kind in (_CARTESIAN, _SPHERICAL) if self.leaves.keys() >= set(kind)]
         if not kinds and self.count:
             raise ValueError(f"{self.name} has no coordinates")
@@ -71,7 +63,7 @@ class E57Scan(Scan):
             raise ValueError("it is not an E57 file")
         if int.from_bytes(read_range(path, 16, 8), "little") > path.stat().st_size:
             raise ValueError("it is cut short")
-        with _opened(path, "r") as image:
+        with opened(path, "r") as image:
             scans = image.root()["data3D"] if image.root().isDefined("data3D") else []
             self._stations = [_Station(scans[n], n) for n in range(len(scans))]
         self.count = sum(station.count for station in self._stations)
@@ -88,7 +80,7 @@ class E57Scan(Scan):
         dtype = np.dtype([(name, self.dtype[name]) for name in (*AXES, *others)])
         if self.count == 0:
             yield np.empty(0, dtype)
-        with _opened(self.path, "r") as image:
+        with opened(self.path, "r") as image:
             for station in (station for station in self._stations if station.count):
                 names = {field: station.leaf_of(field) for field in others}
                 if absent := [field for field in others if names[field] not in station.leaves]:
@@ -97,7 +89,9 @@ class E57Scan(Scan):
                     )
                 wanted = [*station.axes, *station.state, *names.values()]
                 types = {name: _carrier(station.leaves[name]) for name in wanted}
-                for values in _read(image, image.root()[station.path], types, is_scaled=True):
+                for values in read_records(
+                    image, image.root()[station.path], types, is_scaled=True
+                ):
                     points = station.positions(values)
                     records = np.empty(len(points), dtype)
                     records["x"], records["y"], records["z"] = points.T
@@ -106,7 +100,7 @@ class E57Scan(Scan):
                     yield records
 
     def holds(self, field: str, values: Column) -> bool:
-        def fits(leaf: _Leaf) -> bool:
+        def fits(leaf: Leaf) -> bool:
             if leaf.limits is None:
                 return leaf.stored == leaf.meant and is_exact(values, leaf.stored)
             return bool(((values >= leaf.limits[0]) & (values <= leaf.limits[1])).all())
@@ -115,48 +109,16 @@ class E57Scan(Scan):
         return all(fits(leaf) for leaf in leaves if leaf is not None)
 
     def write(self, file: BinaryIO, suffix: str, field: str, labels: Column) -> None:
-        from pye57 import libe57
-        from pye57.utils import copy_node
-
+        parts = np.split(labels, np.cumsum([station.count for station in self._stations]))
+        added = {s.path: (s.leaf_of(field), p) for s, p in zip(self._stations, parts, strict=False)}
         # libE57 takes only a name, and the output has none until it is whole.
-        with _opened(self.path, "r") as old, _opened(f"/dev/fd/{file.fileno()}", "w") as new:
-            spaces = {
-                old.extensionsPrefix(n): old.extensionsUri(n) for n in range(old.extensionsCount())
-            }
+        with opened(self.path, "r") as old, opened(f"/dev/fd/{file.fileno()}", "w") as new:
+            count = old.extensionsCount()
+            spaces = {old.extensionsPrefix(n): old.extensionsUri(n) for n in range(count)}
             for prefix, uri in (spaces | {PREFIX: spaces.get(PREFIX, NAMESPACE)}).items():
                 new.extensionsAdd(prefix, uri)
-            parts = np.split(labels, np.cumsum([station.count for station in self._stations]))
-            added = {
-                s.path: (s.leaf_of(field), p) for s, p in zip(self._stations, parts, strict=False)
-            }
-            for child in (old.root()[n] for n in range(old.root().childCount())):
-                copy, vectors, blobs = copy_node(child, new)
-                new.root().set(child.elementName(), copy)
-                for pair in vectors:
-                    if labelled := added.get(pair["in"].pathName()):
-                        record = libe57.StructureNode(pair["out"].prototype())
-                        if labelled[0] not in _leaves(pair["in"]):
-                            record.set(labelled[0], libe57.IntegerNode(new, 0, 0, 255))
-                    _copy_records(old, pair["in"], new, pair["out"], labelled)
-                for pair in blobs:
-                    _copy_blob(pair["in"], pair["out"])
+            copy_tree(old, new, added)
         file.seek(0, os.SEEK_END)
-
-
-@contextlib.contextmanager
-def _opened(path: str | Path, mode: str) -> Iterator[Any]:
-    from pye57 import libe57
-
-    try:
-        image = libe57.ImageFile(os.fsencode(path), mode)
-        try:
-            yield image
-        except BaseException:
-            image.cancel()
-            raise
-        image.close()
-    except libe57.E57Exception as error:
-        raise ValueError(f"libE57 reports: {str(error).splitlines()[0]}") from error
 
 
 def _numbers(node: Any, path: str, names: str, default: list[float]) -> list[float]:
@@ -166,83 +128,6 @@ def _numbers(node: Any, path: str, names: str, default: list[float]) -> list[flo
     return [float(p.scaledValue() if hasattr(p, "scaledValue") else p.value()) for p in parts]
 
 
-def _leaves(vector: Any) -> dict[str, _Leaf]:
-    from pye57 import libe57
-
-    def walk(node: Any) -> Iterator[tuple[str, _Leaf]]:
-        name, whole = node.pathName().lstrip("/"), np.dtype(np.longlong)
-        if isinstance(node, libe57.StructureNode | libe57.VectorNode):
-            for number in range(node.childCount()):
-                yield from walk(node[number])
-        elif isinstance(node, libe57.FloatNode):
-            dtype = np.dtype("f" if node.precision() == libe57.E57_SINGLE else "d")
-            yield name, _Leaf(dtype, dtype)
-        elif isinstance(node, libe57.ScaledIntegerNode):
-            yield name, _Leaf(whole, np.dtype(np.float64))
-        elif isinstance(node, libe57.IntegerNode):
-            low, high = node.minimum(), node.maximum()
-            kinds = (k for k in "BbHhIiq" if np.iinfo(k).min <= low and high <= np.iinfo(k).max)
-            yield name, _Leaf(whole, np.dtype(next(kinds)), (low, high))
-        else:
-            yield name, _Leaf(np.dtype(object), np.dtype(object))
-
-    return dict(walk(libe57.StructureNode(vector.prototype())))
-
-
-def _carrier(leaf: _Leaf) -> np.dtype[Any]:
+def _carrier(leaf: Leaf) -> np.dtype[Any]:
     """pye57 takes no 32-bit integers."""
     return leaf.meant if leaf.limits is None else leaf.stored
-
-
-def _buffers(image: Any, arrays: dict[str, Column], is_scaled: bool) -> Any:
-    from pye57 import libe57
-
-    buffers = libe57.VectorSourceDestBuffer()
-    for name, array in arrays.items():
-        if array.dtype.hasobject:
-            raise ValueError(f"the field '{name}' is text, which pye57 cannot read or copy")
-        buffers.append(libe57.SourceDestBuffer(image, name, array, len(array), True, is_scaled))
-    return buffers
-
-
-def _read(
-    image: Any, vector: Any, types: dict[str, np.dtype[Any]], is_scaled: bool
-) -> Generator[dict[str, Column], None, None]:
-    """Each part overwrites the one before it."""
-    if (count := vector.childCount()) == 0:
-        return
-    arrays = {name: np.empty(min(count, CHUNK_POINTS), dtype) for name, dtype in types.items()}
-    done, reader = 0, vector.reader(_buffers(image, arrays, is_scaled))
-    with contextlib.closing(reader):
-        while done < count and (size := reader.read()):
-            done += size
-            yield {name: array[:size] for name, array in arrays.items()}
-    if done != count:
-        raise ValueError(f"{vector.pathName()} counts {count} records, and has {done}")
-
-
-def _copy_records(
-    old: Any, source: Any, new: Any, target: Any, added: tuple[str, Column] | None
-) -> None:
-    size, done = min(max(source.childCount(), 1), CHUNK_POINTS), 0
-    arrays = {name: np.zeros(size, leaf.stored) for name, leaf in _leaves(target).items()}
-    types = {name: leaf.stored for name, leaf in _leaves(source).items()}
-    writer = target.writer(_buffers(new, arrays, is_scaled=False))
-    with contextlib.closing(writer), contextlib.closing(_read(old, source, types, False)) as parts:
-        for values in parts:
-            size = len(next(iter(values.values())))
-            if added is not None:
-                values[added[0]] = added[1][done : (done := done + size)]
-            for name, column in values.items():
-                arrays[name][:size] = column
-            writer.write(size)
-        if source.childCount() == 0:
-            writer.write(0)
-
-
-def _copy_blob(source: Any, target: Any) -> None:
-    block = np.empty(BLOCK_BYTES, np.uint8)
-    for start in range(0, source.byteCount(), BLOCK_BYTES):
-        size = min(BLOCK_BYTES, source.byteCount() - start)
-        source.read(block, start, size)
-        target.write(block, start, size)

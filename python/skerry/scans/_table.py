@@ -90,7 +90,7 @@ class TableScan(Scan):
         for place, (number, row) in enumerate(rows):
             if len(values := dialect.values(row.lstrip("\ufeff"))) != self._layout.width:
                 raise ValueError(
-                    f"line {number} must have {self._layout.width} cells, as the other points have, "
+                    f"line {number} must have {self._layout.width} cells, as others have, "
                     f"got {row.strip()[:80]!r}"
                 )
             for name, column in places.items():
@@ -117,7 +117,9 @@ class TableScan(Scan):
     def to_metres(self, sample: Positions) -> ToMetres | None:
         """By the units in the header, such as `X [ft]`."""
         units = dict(zip(self.fields, self._layout.units, strict=False))
-        given = [units.get(find_field(self.fields, axis) or "", "").lower() for axis in AXES]
+        given = [
+            units.get(find_field(self.fields, axis) or "", "").lower().strip("-") for axis in AXES
+        ]
         names = [_UNIT_NAMES.get(name, name) for name in (unit or max(given) for unit in given)]
         if unknown := [name for name in names if name not in UNITS]:
             raise ValueError(f"its header gives coordinates in '{unknown[0]}': {SAY_UNITS}")

@@ -15,6 +15,7 @@ SAMPLE_LINES = 300
 # An empty row, or the number of points that follow. Some editors end a file with Ctrl-Z.
 NO_POINT = re.compile(r'[\s\ufeff]*(?:(\d+)[\s\x1a\0]*|[\s,;|"\x1a\0]*)$')
 _COMMENT = re.compile(r"[\s\ufeff]*(#|//|%)")
+_TOTAL = re.compile(r'\s*"?(total|sum|mean|average)s?:?"?[\s,;|]', re.I)  # A spreadsheet's.
 _NAMED_POINT = re.compile(r"#\w")  # Such as #7, unless it is a comment.
 
 
@@ -94,7 +95,7 @@ class Layout:
     def is_point(self, number: int, line: str) -> bool:
         """Of a line that is not empty."""
         if not _COMMENT.match(line):
-            return number >= self._start and not self.is_heading(line)
+            return number >= self._start and not (self.is_heading(line) or _TOTAL.match(line))
         values = self.dialect.values(line) if _NAMED_POINT.match(line) else []
         return self._starts_with_text and len(values) == self.width and has_point(values)
 
