@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -25,14 +25,22 @@ class Module:
 
     `ours` takes the place of the module and of those inside it, unless the real one is installed
     and the function `yields` says that it serves. The context manager `around` is entered with each
-    of these modules while it runs, and the function `after` is called once `name` has run.
+    of these modules while it runs, and the function `after` is called once `name` has run. A
+    package that `is_checkout` is also looked for beside the script's folder.
     """
 
     def __init__(
-        self, name: str, ours: str = "", *, yields: str = "", around: str = "", after: str = ""
+        self,
+        name: str,
+        ours: str = "",
+        *,
+        yields: str = "",
+        around: str = "",
+        after: str = "",
+        is_checkout: bool = False,
     ) -> None:
         self.name, self.ours, self.yields = name, ours, yields
-        self.around, self.after = around, after
+        self.around, self.after, self.is_checkout = around, after, is_checkout
 
     def covers(self, name: str) -> bool:
         is_inside = name.startswith(f"{self.name}.")
@@ -76,11 +84,16 @@ DROP_INS = {
             for theirs, ours in _PCDET_COMPILED.items()
         ),
         Module("pcdet.version", "_pcdet.version", yields=_ALWAYS),
-        Module("pcdet", around="_pcdet.imports:adapting", after="_pcdet.imports:allow_numbers"),
+        Module(
+            "pcdet",
+            around="_pcdet.imports:adapting",
+            after="_pcdet.imports:allow_numbers",
+            is_checkout=True,
+        ),
     ],
     "mmcv": [
         Module("mmcv._ext", "_mmcv", yields=_ALWAYS),
-        Module("mmdet3d", around="_absent:without_toolkits"),
+        Module("mmdet3d", around="_absent:without_toolkits", is_checkout=True),
     ],
     "cuda": [Module("torch", after="_cuda_on_cpu:redirect")],
 }
@@ -153,6 +166,8 @@ class _Finder:
         loader: Any
         if not row.ours:
             spec = self._real_spec(name, path)
+            if spec is None and row.is_checkout and name == row.name:
+                spec = _in_checkout(name)
             if spec and hasattr(spec.loader, "exec_module"):
                 spec.loader = loader = _Watched(row, spec)
             return spec
@@ -168,6 +183,17 @@ class _Finder:
                 return real
         loader = _Alias(row, own_name)
         return ModuleSpec(name, loader)
+
+
+def _in_checkout(name: str) -> ModuleSpec | None:
+    """For a script in tools/, which counts on `setup.py develop` to make the package importable."""
+    scripts = os.path.abspath(sys.path[0])
+    root = os.path.dirname(scripts)
+    paths = (scripts, os.path.join(root, "setup.py"), os.path.join(root, name))
+    # Anyone may have put a package into a shared folder, such as /tmp.
+    if all(map(os.path.exists, paths)) and len({os.stat(path).st_uid for path in paths}) == 1:
+        return PathFinder.find_spec(name, [root])
+    return None
 
 
 def _is_our_python() -> bool:

@@ -3,7 +3,7 @@
     python sweep_openpcdet_exec.py FOLDER [CONFIG ...] [--full]
 
 Each model takes a step of the checkout's own training loop, and then finds boxes from its saved
-checkpoint. The first also goes through `skerry exec tools/demo.py`, with a viewer that only prints.
+checkpoint. The first for KITTI also goes through `skerry exec demo.py`, with a mock viewer.
 """
 
 import argparse
@@ -21,10 +21,14 @@ import numpy as np
 import skerry as sk
 
 FAMILIES = ("SECONDNet", "PointPillar", "CenterPoint", "PillarNet", "VoxelNeXt")
+# DSVT needs a compiled op. That PillarNet reads a key that its own head never sets, and the
+# double flip is for inference alone.
+LEFT_OUT = ("dsvt", "kitti_models/pillarnet", "doubleflip")
 CELLS = 192  # Along x and y, unless the size is full.
 VIEWER = """
 from unittest.mock import MagicMock
 geometry, utility, visualization = MagicMock(), MagicMock(), MagicMock()
+geometry.LineSet.create_from_oriented_bounding_box = lambda box: MagicMock(lines=[[0, 1]])
 window = visualization.Visualizer()
 window.run = lambda: print("boxes drawn:", geometry.OrientedBoundingBox.call_count)
 """
@@ -39,7 +43,8 @@ def read_config(path, is_full):
     sizes = [step.VOXEL_SIZE for step in data.DATA_PROCESSOR if "VOXEL_SIZE" in step]
     if sizes and not is_full:
         (dx, dy, _), (_, _, low, _, _, high) = sizes[0], data.POINT_CLOUD_RANGE
-        data.POINT_CLOUD_RANGE = [0, -dy * CELLS / 2, low, dx * CELLS, dy * CELLS / 2, high]
+        x, y = dx * CELLS / 2, dy * CELLS / 2
+        data.POINT_CLOUD_RANGE = [-x, -y, low, x, y, high]
     return config
 
 
@@ -47,10 +52,10 @@ def scene(config):
     """A flat ground, and an object of each class filled with points."""
     random, data = np.random.default_rng(0), config.DATA_CONFIG
     names = np.array(config.CLASS_NAMES)
-    centres = random.uniform([3, -3, -0.5], [8, 3, 0], (len(names), 3))
+    centres = random.uniform([1, -2, -0.5], [4, 2, 0], (len(names), 3))
     boxes = np.hstack([centres, np.tile([3, 1.5, 1.5, 0, 0, 0], (len(names), 1))])
     objects = (centres + random.uniform(-0.5, 0.5, (100, 1, 3)) * boxes[0, 3:6]).reshape(-1, 3)
-    points = np.vstack([objects, random.uniform([0, -9, -1.3], [18, 9, -1.2], (3000, 3))])
+    points = np.vstack([objects, random.uniform([-9, -9, -1.3], [9, 9, -1.2], (3000, 3))])
     rest = np.zeros((len(points), len(data.POINT_FEATURE_ENCODING.src_feature_list) - 3))
     has_speed = data.get("PRED_VELOCITY") or data.get("TRAIN_WITH_SPEED")
     return {
@@ -136,17 +141,22 @@ def main():
     os.chdir(options.folder / "tools")
     sys.path[:0] = [".", ".."]
     warnings.simplefilter("ignore")
+    np.random.seed(0)  # For the augmentations.
     sk.install()
     failures, wants_demo = 0, True
     for path in options.configs or sorted(map(str, Path("cfgs").glob("*_models/*.yaml"))):
-        config = read_config(path, options.full)
-        is_one_stage = config.MODEL.NAME in FAMILIES and "dsvt" not in path
-        if not is_one_stage and not options.configs:
+        try:
+            config = read_config(path, options.full)
+        except FileNotFoundError as error:
+            print(f"{path}: OpenPCDet cannot read it: {error}")
+            continue
+        fits = config.MODEL.NAME in FAMILIES and not any(part in path for part in LEFT_OUT)
+        if not fits and not options.configs:
             continue
         with tempfile.TemporaryDirectory() as folder:
             try:
                 result = train_and_detect(config, Path(folder, "model.pth"))
-                if wants_demo:
+                if wants_demo and "kitti" in path:  # The viewer has three colours.
                     wants_demo = False
                     result += f"; demo.py: {demo(path, config, Path(folder))}"
             except Exception:

@@ -96,6 +96,14 @@ def test_install_reaches_children_and_yields_to_a_real_torch_scatter(tmp_path):
     assert last_line.startswith("RuntimeError: install: call this before torchsparse is imported")
 
 
+def test_a_script_finds_the_checkout_that_it_is_in(tmp_path):
+    script = "import mmdet3d; print(mmdet3d.WHERE)"
+    write(tmp_path, {"tools/demo.py": script, "mmdet3d/__init__.py": "WHERE = 'beside'"})
+    assert "No module named 'mmdet3d'" in execute(tmp_path / "tools/demo.py").stderr
+    write(tmp_path, {"setup.py": ""})
+    assert execute(tmp_path / "tools/demo.py").stdout == "beside\n"
+
+
 def test_with_a_gpu_nothing_is_redirected(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     before = dict(vars(torch)), dict(vars(torch.cuda)), dict(vars(torch.Tensor))
