@@ -61,7 +61,8 @@ target_link_libraries(skerry_emulated_dots PRIVATE skerry_options hwy::hwy)
 target_compile_options(skerry_emulated_dots PRIVATE -ffp-contract=off -fno-sanitize=all)
 
 skerry_add_test(network
-  SOURCES network/edgeless_test.cc network/file_test.cc network/integer_test.cc network/network_test.cc
+  SOURCES network/detection_test.cc
+    network/edgeless_test.cc network/file_test.cc network/integer_test.cc network/network_test.cc
     network/maps_test.cc network/passes_test.cc network/steps_test.cc network/typed_test.cc
   LIBRARIES skerry_op_test_support skerry_emulated_dots skerry_json skerry::network)
 target_include_directories(network_test PRIVATE ${PROJECT_SOURCE_DIR}/src)

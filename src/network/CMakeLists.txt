@@ -3,7 +3,11 @@ set(ops
   argmax.cc
   batch_index.cc
   cells.cc
+  box_list.cc
+  candidates.cc
   concat.cc
+  decode_anchors.cc
+  decode_centers.cc
   dense.cc
   field.cc
   groups.cc
@@ -13,9 +17,11 @@ set(ops
   map.cc
   map_windows.cc
   masks.cc
+  nms.cc
   pools.cc
   product.cc
   prune.cc
+  select_boxes.cc
   sparse_add.cc
   stages.cc
   windows.cc)
@@ -52,6 +58,6 @@ skerry_device_sources(${for_both_platforms})
 
 skerry_add_part(network
   SOURCES ${sources}
-  USES core conv elementwise iterator maps rowwise
+  USES boxes core conv elementwise iterator maps rowwise
   LIBRARIES skerry_cuda_runtime skerry_json)
 skerry_dense_kernels(network DISPATCH ${for_both_platforms})

@@ -77,10 +77,11 @@ class Executor final : public Frame {
     return overflow_of(node().results[0]);
   }
 
-  conv::Room room() const override {
+  conv::Room room(size_t result) const override {
     if (capacity_ == nullptr) return {};
     const auto& counted = model_.counted;
-    return capacity_->room(std::ranges::lower_bound(counted, node().results[0]) - counted.begin());
+    const auto own = std::ranges::lower_bound(counted, node().results[result]);
+    return capacity_->room(own - counted.begin());
   }
 
  private:
@@ -140,10 +141,12 @@ class Executor final : public Frame {
       if (const auto* pairs = std::get_if<Pairs>(&values_[value])) line.pairs = (*pairs)->num_pairs;
     };
     if (const auto* sites = graph_.type_if<SitesType>(first)) {
-      line.op = sites->input.empty() ? "find sites" : "order sites";
+      if (!node().op->picks()) line.op = sites->input.empty() ? "find sites" : "order sites";
       line.sites = level_of_(first)->rows;
     } else if (graph_.is<MapType>(first)) {
       line.op = "find cells";
+      line.sites = level_of_(first)->rows;
+    } else if (graph_.is<ListType>(first)) {
       line.sites = level_of_(first)->rows;
     } else if (const auto* pairs = graph_.type_if<PairsType>(first)) {
       line.op = "find pairs";

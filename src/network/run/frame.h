@@ -84,8 +84,9 @@ class Frame {
   /// Null unless the run is queued. Sites are then padded, and nothing may wait.
   virtual const conv::Capacity* capacity() const = 0;
 
-  /// For the sites that are the first result.
-  virtual conv::Room room() const = 0;
+  /// For the sites or the list that are a result.
+  virtual conv::Room room(size_t result) const = 0;
+  conv::Room room() const { return room(0); }
 
   /// Throws if the run is queued. `what` is the step's reason.
   void allow_wait(std::string_view what) const;

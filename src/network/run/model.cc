@@ -79,7 +79,9 @@ Model::Model(const Context& caller, const Graph& given, const TensorSource& sour
   }
   for (ValueId value = 0; value < std::ssize(program.values); ++value) {
     const auto* sites = program.type_if<SitesType>(value);
-    if (sites != nullptr && sites->input.empty()) counted.push_back(value);
+    const auto* list = program.type_if<ListType>(value);
+    if ((sites != nullptr && sites->input.empty()) || (list != nullptr && list->input.empty()))
+      counted.push_back(value);
   }
 }
 

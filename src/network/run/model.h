@@ -43,7 +43,8 @@ struct Model {
   TensorStore tensors;
   std::vector<Instruction> instructions;
 
-  /// The values of `program` that are sites made by a step. The status of a queued run counts each.
+  /// The values of `program` that are sites or lists made by a step. The status of a queued run
+  /// counts each.
   std::vector<ValueId> counted;
   mutable Workspaces workspaces;
   mutable std::atomic<std::shared_ptr<const Model>> real_twin;  ///< Once `model_for` needs it.

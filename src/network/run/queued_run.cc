@@ -41,8 +41,9 @@ NetworkOutputs QueuedRun::wait(const Context& context) const {
     fail<IndexError>(kOp, "coords[{}] lies outside the grid or the batch size", status[0]);
   for (size_t set = 0; set < counted.size(); ++set) {
     if (status[1 + set] <= capacity_) continue;
-    fail(kOp, "'{}' has {} sites, but the capacity is {}",
-         graph.nodes[graph.values[counted[set]].node].name, status[1 + set], capacity_);
+    fail(kOp, "'{}' has {} {}, but the capacity is {}",
+         graph.nodes[graph.values[counted[set]].node].name, status[1 + set],
+         graph.is<nn::ListType>(counted[set]) ? "boxes" : "sites", capacity_);
   }
   NetworkOutputs outputs = padded_;
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -26,7 +26,8 @@ class Settings:
     ) -> list[float]:
         given = np.atleast_1d(value.tolist() if hasattr(value, "tolist") else value)
         if given.dtype.kind not in "fiu" or given.ndim != 1 or len(given) != (count or len(given)):
-            raise self.refuse(name, f"{count} numbers" if count else "a number or a list", value)
+            wanted = {None: "a number or a list", 1: "one number"}.get(count, f"{count} numbers")
+            raise self.refuse(name, wanted, value)
         if not (len(given) and np.isfinite(given).all() and (given >= least).all()):
             wanted = "finite" if least == -math.inf else f"finite, and {least} or more"
             raise self.refuse(name, wanted, value)

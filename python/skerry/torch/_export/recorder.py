@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 import skerry as sk
 from skerry.torch._export import (
+    box_rules,
     dense_ops,
     map_layers,
     map_resizing,
@@ -36,7 +37,13 @@ from skerry.torch._export.values import Dense, Origin, Rows, Step, Unknown, Unre
 from skerry.torch._handle import plan_of
 from skerry.torch._internals import op_name, written_by
 
-__all__ = ["Recorder", "map_layers", "map_resizing", "sparse_ops"]  # They fill the tables.
+__all__ = [
+    "Recorder",
+    "box_rules",
+    "map_layers",
+    "map_resizing",
+    "sparse_ops",
+]  # They fill the tables.
 
 # These take only the dtype and the device of their first operand.
 _FACTORIES = {"new_zeros", "new_ones", "new_full", "new_empty"}
