@@ -21,6 +21,7 @@ skerry_add_part(core
     runtime/cpu/parallel.cc
     runtime/cpu/pool.cc
     runtime/cpu/queue.cc
+    runtime/cpu/quota.cc
     runtime/cpu/stream.cc
     runtime/diagnostics/hooks.cc
     runtime/diagnostics/leaks.cc

@@ -14,9 +14,11 @@ namespace skerry::python {
 
 void bind_settings(nb::module_& module) {
   using namespace nb::literals;
-  module.def("get_num_threads", get_num_threads,
-             "The last `set_num_threads`, else SKERRY_NUM_THREADS, else OpenMP's setting, which\n"
-             "`torch.set_num_threads` changes too. Always 1 in a forked child.");
+  module.def(
+      "get_num_threads", get_num_threads,
+      "The last `set_num_threads`, else SKERRY_NUM_THREADS, else OpenMP's setting, which\n"
+      "`torch.set_num_threads` changes too. Unless OMP_NUM_THREADS is set, that stays within\n"
+      "a container's CPU quota. Always 1 in a forked child.");
   module.def("set_num_threads", set_num_threads, "n"_a,
              "Sets the CPU's threads. No result depends on it.");
   module.def("simd_targets", simd_targets,

@@ -1,4 +1,5 @@
-set(sources device_test.cc diagnostics_test.cc memory_test.cc parallel_test.cc stream_test.cc)
+set(sources device_test.cc diagnostics_test.cc memory_test.cc parallel_test.cc quota_test.cc
+  stream_test.cc)
 if(SKERRY_HAS_CUDA)
   list(APPEND sources capture_test.cc cuda_test.cc)
 endif()

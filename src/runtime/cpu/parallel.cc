@@ -14,6 +14,7 @@
 #include "base/environment.h"
 #include "base/fork.h"
 #include "base/math.h"
+#include "runtime/cpu/quota.h"
 
 namespace skerry {
 namespace {
@@ -69,7 +70,11 @@ int get_num_threads() {
   if (is_forked_child()) return 1;
   if (const int chosen = chosen_threads.load(std::memory_order_relaxed)) return chosen;
   static const int from_environment = threads_from_environment();
-  return from_environment > 0 ? from_environment : std::min(omp_get_max_threads(), kMaxThreads);
+  if (from_environment > 0) return from_environment;
+  // OMP_NUM_THREADS is the user's own choice, and outranks a container's quota.
+  static const int within_quota =
+      threads_within(environment("OMP_NUM_THREADS").empty() ? cpu_quota() : std::nullopt);
+  return std::min(omp_get_max_threads(), within_quota);
 }
 
 void set_num_threads(int count) {
