@@ -20,6 +20,7 @@ nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/getter.cc
   bindings/hsigmoid.cc
   bindings/linalg.cc
+  bindings/message.cc
   bindings/module.cc
   bindings/network.cc
   bindings/network_records.cc

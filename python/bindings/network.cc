@@ -14,9 +14,11 @@
 #include "base/check.h"
 #include "bindings/call.h"
 #include "bindings/dense_call.h"
+#include "bindings/message.h"
 #include "bindings/pickle.h"
 #include "bindings/plan.h"
 #include "bindings/signals.h"
+#include "scan/settings.h"
 
 namespace skerry::python {
 namespace {
@@ -90,19 +92,25 @@ Outputs wait_for(const QueuedRun& run) {
   }());
 }
 
-Network call_quantized(const Network& network,
-                       const nb::typed<nb::iterable, nb::typed<nb::sequence, nb::any>>& samples,
+Network call_quantized(const Network& network, const nb::typed<nb::iterable, nb::any>& samples,
                        double budget) {
   constexpr std::string_view kOp = "Network.quantized";
   Call call(kOp);
   std::vector<NetworkInput> inputs;
   for (const nb::handle sample : samples) {
     const bool is_list = nb::isinstance<nb::tuple>(sample) || nb::isinstance<nb::list>(sample);
+    if (!is_list && network.scan()) {
+      const auto voxelize = [&](const Context& context, const auto& points) {
+        return network.input_for(context, points);
+      };
+      inputs.push_back(GivenScan(kOp, sample, network.device()).run(voxelize));
+      continue;
+    }
     const size_t size = is_list ? nb::len(sample) : 0;
     if (size < 2 || size > 4 || (size == 4 && !nb::isinstance<nb::dict>(sample[3]))) {
       fail<TypeError>(kOp,
                       "samples[{}] must be a tuple (features, coords, shape), and then a dict of "
-                      "any further inputs",
+                      "any further inputs. After with_scan it may be a scan",
                       inputs.size());
     }
     const bool has_shape = size > 2 && !sample[2].is_none();
@@ -120,14 +128,29 @@ Network call_with_scan(const Network& network, const Numbers& voxel_size,
                        const std::optional<Numbers>& bounds, std::optional<Names> fields,
                        std::string axes, std::optional<int64_t> max_points_per_voxel, Names classes,
                        const std::optional<std::string>& output,
-                       const std::optional<Integers>& codes) {
-  const Call call("Network.with_scan");
+                       const std::optional<Integers>& codes, std::optional<int64_t> max_voxels,
+                       const std::optional<Numbers>& crop, std::string_view rows,
+                       std::optional<Names> columns) {
+  constexpr std::string_view kOp = "Network.with_scan";
+  const Call call(kOp);
+  const auto* const kind = std::ranges::find(scan::kScanRows, rows);
+  if (kind == scan::kScanRows.end())
+    fail(kOp, "rows must be 'voxels', 'points' or 'padded_points', got '{}'", rows);
   ScanSettings scan{.voxel_size = call.voxel_size(voxel_size),
                     .bounds = call.bounds(bounds),
                     .axes = std::move(axes),
                     .max_points_per_voxel = max_points_per_voxel,
                     .classes = std::move(classes),
-                    .output = output.value_or("")};
+                    .output = output.value_or(""),
+                    .max_voxels = max_voxels,
+                    .rows = static_cast<ScanRows>(kind - scan::kScanRows.begin()),
+                    .scan_columns = std::move(columns).value_or(Names())};
+  if (crop) {
+    const std::vector<double> limits = call.numbers("crop", *crop);
+    if (limits.size() != 6)
+      fail(kOp, "crop must be the lowest x, y, z and then the highest, got {}", limits);
+    std::ranges::copy(limits, scan.crop.emplace().begin());
+  }
   if (codes) scan.codes = call.integers("codes", *codes);
   if (fields) {
     scan.fields = std::move(*fields);
@@ -143,10 +166,9 @@ Voxels voxelize_scan(const Network& network, const ArrayLike& points) {
   return call.run([&](const Context& context) { return network.voxelize(context, cloud); });
 }
 
-Tensor label_scan(const Network& network, const ArrayLike& points, int64_t tile_size,
+Tensor label_scan(const Network& network, const ScanLike& points, int64_t tile_size,
                   const std::optional<nb::typed<nb::callable, nb::object(double)>>& progress) {
-  Call call("Network.label");
-  const Tensor cloud = call.array("points", points);
+  const GivenScan given("Network.label", points, network.device());
   LabelOptions options{tile_size};
   if (progress) {
     options.progress = [&](double share) {
@@ -154,8 +176,15 @@ Tensor label_scan(const Network& network, const ArrayLike& points, int64_t tile_
       (*progress)(share);
     };
   }
-  return call.run([&](const Context& context) {
+  return given.run([&](const Context& context, const auto& cloud) {
     return until_signal([&] { return network.label(context, cloud, options); });
+  });
+}
+
+Detections detect_boxes(const Network& network, const ScanLike& points) {
+  const GivenScan given("Network.detect", points, network.device());
+  return given.run([&](const Context& context, const auto& cloud) {
+    return until_signal([&] { return network.detect(context, cloud); });
   });
 }
 
@@ -206,22 +235,30 @@ void bind_making(nb::class_<Network>& type) {
              const auto [bytes, device] = unpickled<nb::bytes, std::string>("Network", state);
              new (&self) Network(from_bytes(bytes, current_context(find_device(device)), {}));
            })
-      .def("quantized", call_quantized, "samples"_a, "budget"_a = kDefaultErrorBudget,
-           R"(The network in int8, calibrated on a few real inputs: (features, coords, shape) each.
+      .def(
+          "quantized", call_quantized, "samples"_a, "budget"_a = kDefaultErrorBudget,
+          R"(The network in int8, calibrated on a few real inputs: scans, or (features, coords, shape) each.
 
-A fourth entry is a dict of any further inputs.
+A scan is what `label` and `detect` take. A tuple's fourth entry is a dict of any further inputs.
 The layers with the largest errors stay in float32 until, on the samples, each output is within
 `budget` of this network's, as a relative L2 error. `quantization` has the errors.)")
       .def("with_scan", call_with_scan, "voxel_size"_a, "bounds"_a = nb::none(), nb::kw_only(),
            "fields"_a = nb::none(), "axes"_a = "zyx", "max_points_per_voxel"_a = nb::none(),
            "classes"_a = nb::tuple(), "output"_a = nb::none(), "codes"_a = nb::none(),
+           "max_voxels"_a = nb::none(), "crop"_a = nb::none(), "rows"_a = "voxels",
+           "columns"_a = nb::none(),
            R"(The same network, which now knows how to read scans. `save` stores that too.
 
 `voxel_size` and `bounds` are as in `voxelize`; without bounds the grid has no edge. `fields` names
 each input channel, by default x, y, z and, for a fourth, intensity: 'dx', 'dy' and 'dz' are a point's
-place in its cell, 'one' is 1, and any other is a field of the scan. `axes` is 'zyx' or 'xyz'.
+place in its cell, 'x-mean' and 'x-centre' (and so for y and z) its offset from its voxel's mean and
+centre, '|xyz|' and '|xyz-centre|' its distances, 'one' is 1, and any other is a field of the scan.
+`axes` is 'zyx' or 'xyz', or 'yx' or 'xy' for pillars of any height. `rows` is 'voxels' (means),
+'points', or 'padded_points' (with a row of zeros for each voxel that is not full). Points outside
+`crop` are dropped, as are the voxels after the first `max_voxels`. `columns` names a scan's columns.
 `output` has a score for each of the `classes`; by default it is the last on the input's sites.
-`codes` has each class's ASPRS number, for the `classification` of LAS files.)");
+For a detector, `classes` names each label. `codes` has each class's ASPRS number, for the
+`classification` of LAS files.)");
 }
 
 void bind_running(nb::class_<Network>& type) {
@@ -268,7 +305,10 @@ default `shape` is the exported example's, and `batch_size` is the largest batch
            R"(uint8 [points]: the best class in each point's voxel, or `UNLABELLED`.
 
 A large scan is labelled in tiles of about `tile_size` voxels, with the labels of one run over all of
-it. `progress` is given each share of the work as it is done.)");
+it. `progress` is given each share of the work as it is done. `points` is an array with the
+`scan.columns`, a `PointMessage`, or a PointCloud2 of ROS or rosbags.)")
+      .def("detect", detect_boxes, "points"_a,
+           "A detector's boxes in a scan, best first. `points` is as for `label`.");
 }
 
 void bind_properties(nb::class_<Network>& type) {
@@ -285,6 +325,8 @@ void bind_properties(nb::class_<Network>& type) {
       .def("passes", &Network::passes, "Each pass's name with the graph after it, as a table.")
       .def_prop_ro(
           "scan", [](const Network& self) { return self.scan(); }, "What `with_scan` set.")
+      .def_prop_ro("is_detector", &Network::is_detector,
+                   "Whether it has the outputs 'boxes', 'scores' and 'labels'.")
       .def_prop_ro("quantization", &Network::quantization, "What `quantized` measured.")
       .def_prop_ro(
           "reach", [](const Network& self) { return as_tuple(self.reach()); },

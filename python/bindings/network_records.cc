@@ -1,6 +1,7 @@
 // What a `Network` gives back.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -8,6 +9,7 @@
 
 #include "base/check.h"
 #include "bindings/call.h"
+#include "scan/settings.h"
 #include "skerry/network.h"
 
 namespace skerry::python {
@@ -75,9 +77,27 @@ void bind_scan(nb::module_& module) {
       .def_ro("classes", &ScanSettings::classes)
       .def_ro("output", &ScanSettings::output)
       .def_ro("codes", &ScanSettings::codes)
+      .def_ro("max_voxels", &ScanSettings::max_voxels)
+      .def_prop_ro("crop",
+                   [](const ScanSettings& self) {
+                     return self.crop ? std::optional(std::tuple_cat(*self.crop)) : std::nullopt;
+                   })
       .def_prop_ro(
-          "columns", &ScanSettings::columns,
-          "What `Network.label` takes: x, y, z, and the other fields that a scan supplies.");
+          "rows",
+          [](const ScanSettings& self) { return scan::kScanRows[static_cast<int>(self.rows)]; })
+      .def_prop_ro("columns", &ScanSettings::columns,
+                   "Those of the arrays that `Network.label` and `Network.detect` take.")
+      .def_prop_ro("used_columns", &ScanSettings::used_columns,
+                   "Those that the network reads: x, y, z, and the scan's own among `fields`.");
+  nb::class_<Detections>(module, "Detections", "What `Network.detect` finds, best first.")
+      .def_ro("boxes", &Detections::boxes, nb::rv_policy::copy,
+              "[N, 7 or more]: the centre's x, y, z, length, width, height, heading, any velocity.")
+      .def_ro("scores", &Detections::scores, nb::rv_policy::copy, "[N]")
+      .def_ro("labels", &Detections::labels, nb::rv_policy::copy, "int64 [N], from 0.")
+      .def("__len__", &Detections::size)
+      .def("__repr__", [](const Detections& self) {
+        return fmt::format("<Detections: {} boxes>", self.size());
+      });
 }
 
 void bind_reports(nb::module_& module) {

@@ -12,6 +12,7 @@ from skerry._core import (
     MAX_LISTED_AXES,
     UNLABELLED,
     ClassTree,
+    Detections,
     Device,
     DType,
     Event,
@@ -148,6 +149,7 @@ from skerry._core import max as max
 from skerry._core import min as min
 from skerry._core import sum as sum
 from skerry._drop_ins import install
+from skerry._message import PointMessage
 
 bool = DType.bool
 uint8 = DType.uint8
@@ -174,6 +176,7 @@ __all__ = [
     "UNLABELLED",
     "ClassTree",
     "DType",
+    "Detections",
     "Device",
     "Event",
     "InputInfo",
@@ -188,6 +191,7 @@ __all__ = [
     "Pattern",
     "PendingStep",
     "Platform",
+    "PointMessage",
     "Quantization",
     "QueuedRun",
     "Rulebook",

@@ -17,6 +17,7 @@ set(ops
   map.cc
   map_windows.cc
   masks.cc
+  merge_sites.cc
   nms.cc
   pools.cc
   product.cc
@@ -28,7 +29,8 @@ set(ops
 list(TRANSFORM ops PREPEND ops/)
 
 # `Network::label` is a method, so scans are of the same part.
-set(scan label.cc placement.cc settings.cc tiles.cc voxelizer.cc)
+set(scan
+  call.cc detect.cc groups.cc label.cc placement.cc settings.cc table.cc tiles.cc voxelizer.cc)
 list(TRANSFORM scan PREPEND ../scan/)
 
 set(sources

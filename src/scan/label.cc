@@ -4,19 +4,17 @@
 
 #include "base/check.h"
 #include "base/real.h"
-#include "network/run/faint.h"
 #include "ops/primitives.h"
 #include "ops/rowwise/move_rows.h"
+#include "scan/call.h"
 #include "scan/settings.h"
 #include "scan/tiles.h"
-#include "scan/voxelizer.h"
 #include "skerry/runtime/for_range.h"
 
 namespace skerry {
 namespace scan {
 namespace {
 
-constexpr std::string_view kVoxelize = "Network.voxelize";
 constexpr std::string_view kLabel = "Network.label";
 
 /// Points whose voxels are found together take about as much scratch as a tile with a third as many
@@ -60,34 +58,14 @@ std::optional<Dims> reach_if_local(const Network& network) {
   }
 }
 
-}  // namespace
-}  // namespace scan
-
-Voxels Network::voxelize(const Context& context, const Tensor& points) const {
-  const auto margin = [&] { return model_->locality(scan::kVoxelize).reach; };
-  return scan::Voxelizer(scan::kVoxelize, context, *this, points, margin).all();
-}
-
-Tensor Network::label(const Context& context, const Tensor& points,
-                      const LabelOptions& options) const {
-  using namespace scan;
-  const std::string& output = settings_of(kLabel, *this).output;
-  if (output.empty())
-    fail(kLabel, "no output of the network has up to {} scores on the input's sites", kUnlabelled);
-  if (options.tile_size < 1)
-    fail(kLabel, "tile_size must be at least 1, got {}", options.tile_size);
-  const int64_t tile_size = std::min<int64_t>(options.tile_size, kMaxRows);
-  const auto margin = [&] { return model_->locality(kLabel).reach; };
-  // Shares change the order of the voxels, which a network that takes points may see.
-  const bool takes_points = std::ranges::any_of(inputs(), [](const InputInfo& input) {
-    return input.name == "coords" && input.dtype == DType::kFloat64;
-  });
-  const Survey survey = Voxelizer(kLabel, context, *this, points, margin)
-                            .in_shares(takes_points ? kMaxRows : kPointsPerTileVoxel * tile_size);
+Tensor label_survey(const ScanCall& call, const Network& network, const Survey& survey,
+                    int64_t tile_size, const std::function<void(double)>& progress) {
+  const Context& context = call.scratch();
+  const std::string& output = settings_of(kLabel, network).output;
   const int64_t count = survey.coords.shape()[0];
 
   // Chosen once, so that tiles agree with one run.
-  const auto model = nn::model_for(context, model_, {survey.features, survey.coords});
+  const auto model = call.model_for({survey.features, survey.coords});
   Buffer<uint8_t> of_voxels(context, count);
   const auto label_voxels = [&](const Tensor& features, const Tensor& coords, const Tile* tile) {
     const Tensor scores =
@@ -100,9 +78,10 @@ Tensor Network::label(const Context& context, const Tensor& points,
       for_range(context.stream(), {own, kLabel, kIndexGrain}, body, scores.view<const T>(),
                 of_voxels.view());
     });
-    if (options.progress) options.progress(static_cast<double>(own) / static_cast<double>(count));
+    if (progress) progress(static_cast<double>(own) / static_cast<double>(count));
   };
-  if (const auto room = count > tile_size ? reach_if_local(*this) : std::nullopt) {
+  const bool may_tile = count > tile_size && survey.shape.size() == 3;
+  if (const auto room = may_tile ? reach_if_local(network) : std::nullopt) {
     for_each_tile(context, survey.coords, *room, tile_size, [&](const Tile& tile) {
       label_voxels(rowwise::taken_rows(context, survey.features, tile.voxels),
                    rowwise::taken_rows(context, survey.coords, tile.voxels), &tile);
@@ -111,11 +90,42 @@ Tensor Network::label(const Context& context, const Tensor& points,
     label_voxels(survey.features, survey.coords, nullptr);
   }
 
-  Tensor labels = Tensor::empty(context, survey.point_to_voxel.shape(), DType::kUInt8);
+  Tensor labels = Tensor::empty(call.caller(), survey.point_to_voxel.shape(), DType::kUInt8);
   for_range(context.stream(), {labels.size(), kLabel}, LabelPoint{},
             survey.point_to_voxel.view<const int32_t>(), of_voxels.const_view(),
             labels.view<uint8_t>());
   return labels;
+}
+
+template <class Points>
+Tensor label(const Context& context, const Network& network,
+             const std::shared_ptr<const nn::Model>& model, const Points& points,
+             const LabelOptions& options) {
+  if (network.is_detector() && (!network.scan() || network.scan()->output.empty()))
+    fail(kLabel, "the network is a detector, which gives boxes and not labels: call detect");
+  if (settings_of(kLabel, network).output.empty())
+    fail(kLabel, "no output of the network has up to {} scores on the input's sites", kUnlabelled);
+  if (options.tile_size < 1)
+    fail(kLabel, "tile_size must be at least 1, got {}", options.tile_size);
+  const int64_t tile_size = std::min<int64_t>(options.tile_size, kMaxRows);
+  const int64_t share_size = kPointsPerTileVoxel * tile_size;
+  // The network would go on holding memory in proportion to a whole survey.
+  const ScanCall call(kLabel, context, network, model, most_points(points) <= share_size);
+  const Survey survey = call.voxelizer(points).in_shares(share_size);
+  return label_survey(call, network, survey, tile_size, options.progress);
+}
+
+}  // namespace
+}  // namespace scan
+
+Tensor Network::label(const Context& context, const Tensor& points,
+                      const LabelOptions& options) const {
+  return scan::label(context, *this, model_, points, options);
+}
+
+Tensor Network::label(const Context& context, const PointMessage& points,
+                      const LabelOptions& options) const {
+  return scan::label(context, *this, model_, points, options);
 }
 
 }  // namespace skerry

@@ -90,6 +90,40 @@ bool fits(const Placement& grid) {
 
 }  // namespace
 
+int64_t Placement::volume() const {
+  return static_cast<int64_t>(size[0]) * static_cast<int64_t>(size[1]) *
+         static_cast<int64_t>(size[2]);
+}
+
+Dims along_xyz(const ScanSettings& scan, Dims own) {
+  if (scan.axes == "zyx") std::ranges::reverse(own);
+  return own;
+}
+
+Placement bounded_grid(std::string_view op, const ScanSettings& scan) {
+  const std::array<double, 6>& bounds = scan.bounds.value();
+  Placement grid{.size = {1, 1, 1}};
+  for (size_t axis = 0; axis < scan.axes.size(); ++axis)
+    grid.size[axis] = std::round((bounds[3 + axis] - bounds[axis]) / scan.voxel_size[axis]);
+  if (grid.size[0] * grid.size[1] * grid.size[2] >= 2 * kLargestVolume) {
+    fail(op,
+         "the grid would have {} cells along x, y, z, but the limit is 2^63 in all: give tighter "
+         "bounds or a larger voxel_size",
+         grid.size);
+  }
+  return grid;
+}
+
+Dims run_shape(const ScanSettings& scan, const Placement& grid, const Dims& exported) {
+  Dims shape;
+  for (const char axis : scan.axes) {
+    const auto cells = static_cast<int64_t>(grid.size[axis - 'x']);
+    // SECOND's grid is one cell higher than its bounds.
+    shape.push_back(scan.bounds ? std::max(cells, exported[shape.size()]) : cells);
+  }
+  return shape;
+}
+
 Placement place_grid(std::string_view op, const Context& context, const Tensor& points,
                      const std::array<double, 3>& voxel_size, const Dims& margin,
                      const Dims& stride) {

@@ -1,20 +1,29 @@
-// Where the grid of a network without bounds lies for one scan.
+// Where the grid of a network lies for one scan.
 #pragma once
 
 #include <array>
 #include <string_view>
 
-#include "skerry/base/dims.h"
-#include "skerry/runtime/context.h"
-#include "skerry/tensor.h"
+#include "skerry/network.h"
 
 namespace skerry::scan {
 
 /// All are in cells, along x, y and z.
 struct Placement {
+  int64_t volume() const;
+
   std::array<double, 3> origin{};
   std::array<double, 3> size{};
 };
+
+/// From the network's three axes.
+Dims along_xyz(const ScanSettings& scan, Dims own);
+
+/// The grid of settings that have bounds.
+Placement bounded_grid(std::string_view op, const ScanSettings& scan);
+
+/// The shape of a run on that grid, for a network whose own is `exported`.
+Dims run_shape(const ScanSettings& scan, const Placement& grid, const Dims& exported);
 
 /// A grid around the points, with room for `margin`, that starts at a multiple of `stride`. It
 /// leaves out strays: points so far from most that no grid could hold both. `points` has dense

@@ -16,14 +16,22 @@ struct SelectRun {
 
   /// Counts into `starts` without `chosen`, and otherwise writes from there on.
   SKERRY_HOST_DEVICE void operator()(int64_t run, int32_t* starts) const {
-    int32_t place = chosen != nullptr ? starts[run] : 0;
-    for (int64_t i = run * kLength; i < (run + 1) * kLength && i < count; ++i) {
-      const int32_t number = list != nullptr ? list[i] : static_cast<int32_t>(i);
-      if (!test(number)) continue;
-      if (chosen != nullptr) chosen[place] = number;
-      ++place;
+    const int64_t end = (run + 1) * kLength < count ? (run + 1) * kLength : count;
+    const auto number = [&](int64_t i) {
+      return list != nullptr ? list[i] : static_cast<int32_t>(i);
+    };
+    if (chosen == nullptr) {
+      int32_t passed = 0;
+      for (int64_t i = run * kLength; i < end; ++i) passed += test(number(i)) ? 1 : 0;
+      starts[run] = passed;
+      return;
     }
-    if (chosen == nullptr) starts[run] = place;
+    // A number that fails is overwritten by the next, which spares a branch that no one predicts.
+    int64_t i = run * kLength;
+    for (int32_t place = starts[run], last = starts[run + 1]; place < last; ++i) {
+      chosen[place] = number(i);
+      place += test(number(i)) ? 1 : 0;
+    }
   }
 
   Test test;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "scan/fields.h"
 #include "skerry/conv/rulebook.h"
 
 namespace skerry {
@@ -24,10 +25,48 @@ void check_grid(std::string_view op, const ScanSettings& scan) {
            kMaxRows, *scan.bounds);
     }
   }
-  if (scan.axes != "zyx" && scan.axes != "xyz")
-    fail(op, "axes must be 'zyx' or 'xyz', got '{}'", scan.axes);
+  for (int axis = 0; axis < 3 && scan.crop; ++axis) {
+    if (!std::islessequal((*scan.crop)[axis], (*scan.crop)[3 + axis]))
+      fail(op, "crop must be the lowest x, y, z and then the highest, got {}", *scan.crop);
+  }
+}
+
+void check_axes(std::string_view op, const ScanSettings& scan, size_t axes) {
+  if (scan.axes != "zyx" && scan.axes != "xyz" && scan.axes != "yx" && scan.axes != "xy")
+    fail(op, "axes must be 'zyx' or 'xyz', or else 'yx' or 'xy', got '{}'", scan.axes);
+  if (scan.axes.size() != axes) {
+    fail(op, "a scan has {} axes, '{}', and the network has {}{}", scan.axes.size(), scan.axes,
+         axes, axes == 2 ? ": give axes 'yx' or 'xy'" : "");
+  }
+  if (axes == 2 && !scan.bounds) fail(op, "a grid with the axes '{}' needs bounds", scan.axes);
+}
+
+void check_caps(std::string_view op, const ScanSettings& scan) {
   if (scan.max_points_per_voxel && *scan.max_points_per_voxel < 1)
     fail(op, "max_points_per_voxel must be at least 1, got {}", *scan.max_points_per_voxel);
+  if (scan.max_voxels && *scan.max_voxels < 1)
+    fail(op, "max_voxels must be at least 1, got {}", *scan.max_voxels);
+  if (static_cast<size_t>(scan.rows) >= kScanRows.size())
+    fail(op, "rows must be one of {}, got {}", kScanRows, static_cast<int>(scan.rows));
+  if (scan.rows == ScanRows::kPaddedPoints && !scan.max_points_per_voxel)
+    fail(op, "padded points need max_points_per_voxel, which says when a voxel is full");
+}
+
+void check_columns(std::string_view op, const ScanSettings& scan) {
+  const std::vector<std::string>& columns = scan.scan_columns;
+  if (columns.empty()) return;
+  const std::vector<std::string> used = scan.used_columns();
+  if (columns.size() < 3 || !std::equal(used.begin(), used.begin() + 3, columns.begin()))
+    fail(op, "columns must begin with x, y and z, got {}", columns);
+  for (const std::string& name : used) {
+    if (std::ranges::count(columns, name) != 1)
+      fail(op, "columns must have '{}' once, since fields has it, got {}", name, columns);
+  }
+}
+
+void check_detector(std::string_view op, const ScanSettings& scan) {
+  if (!scan.bounds) fail(op, "a detector needs bounds, since its boxes are placed by its grid");
+  if (!scan.codes.empty()) fail(op, "codes are for the labels of points, and a detector has none");
 }
 
 void check_classes(std::string_view op, const ScanSettings& scan, int64_t scores) {
@@ -45,23 +84,22 @@ void check_classes(std::string_view op, const ScanSettings& scan, int64_t scores
 
 }  // namespace
 
-std::optional<int32_t> made_field(const std::string& name) {
-  if (name == "one") return kOne;
-  if (name == "dx" || name == "dy" || name == "dz") return kPlaceAlongX + (name[1] - 'x');
-  return {};
-}
-
 ScanSettings checked(std::string_view op, const Network& network, ScanSettings settings) {
-  if (network.shape().size() != 3)
-    fail(op, "a scan has 3 axes, and the network has {}", network.shape().size());
+  check_axes(op, settings, network.shape().size());
   for (const InputInfo& input : network.inputs()) {
     if (input.name != "features" && input.name != "coords")
       fail(op, "the network takes '{}' too, which a scan does not have", input.name);
   }
   check_grid(op, settings);
+  check_caps(op, settings);
   if (std::ssize(settings.fields) != network.in_channels()) {
     fail(op, "fields must name the network's {} input channels, got {}", network.in_channels(),
          settings.fields);
+  }
+  check_columns(op, settings);
+  if (network.is_detector() && settings.output.empty()) {
+    check_detector(op, settings);
+    return settings;
   }
   std::optional<OutputInfo> scores;
   for (OutputInfo& output : network.outputs()) {
@@ -90,6 +128,10 @@ const ScanSettings& settings_of(std::string_view op, const Network& network) {
 }  // namespace scan
 
 std::vector<std::string> ScanSettings::columns() const {
+  return scan_columns.empty() ? used_columns() : scan_columns;
+}
+
+std::vector<std::string> ScanSettings::used_columns() const {
   std::vector<std::string> names{"x", "y", "z"};
   for (const std::string& field : fields) {
     if (!scan::made_field(field) && std::ranges::count(names, field) == 0) names.push_back(field);

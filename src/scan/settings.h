@@ -1,21 +1,16 @@
 // What a network must be for it to read scans.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
+#include <array>
 #include <string_view>
 
 #include "skerry/network.h"
 
 namespace skerry::scan {
 
-// Where an input channel comes from, if not from a column of the points.
-inline constexpr int32_t kOne = -4;
-inline constexpr int32_t kPlaceAlongX = -3;
-
-/// One of those two, or the place along y or z, if the field is not the scan's own.
-std::optional<int32_t> made_field(const std::string& name);
+/// The names of `ScanRows`, in its order.
+inline constexpr auto kScanRows =
+    std::to_array<std::string_view>({"voxels", "points", "padded_points"});
 
 /// Throws, with `op` first, unless the settings are whole and fit the network. Fills in the output.
 ScanSettings checked(std::string_view op, const Network& network, ScanSettings settings);

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "scan/placement.h"
+#include "scan/table.h"
 #include "skerry/network.h"
 #include "tensor/operands.h"
 
@@ -20,31 +21,40 @@ struct Survey {
 
 class Voxelizer {
  public:
-  /// Checks the points, and places the grid. `margin` is the room that the network needs around
-  /// them, along its own axes.
-  Voxelizer(std::string_view op, const Context& context, const Network& network,
-            const Tensor& points, FunctionRef<Dims()> margin);
+  /// Places the grid. `margin` is the room that the network needs around the points, along its own
+  /// axes.
+  Voxelizer(std::string_view op, const Context& context, const Network& network, Table table,
+            FunctionRef<Dims()> margin);
 
-  Voxels all() const { return some(nullptr, points_.shape()[0]); }
+  /// As `Network::voxelize` describes them.
+  Voxels all() const;
 
-  /// The same voxels in another order, with the scratch of about `share_size` points.
+  /// The same rows in the order that spares the network a sort.
+  NetworkInput input() const;
+
+  /// The same rows in some order, with the scratch of about `share_size` points.
   Survey in_shares(int64_t share_size) const;
 
  private:
-  /// Calls `visit(points, ruler)`, with a ruler of the dtype in which cells are found.
-  template <class Visit>
-  decltype(auto) visit_points(Visit visit) const;
+  struct Request;
 
-  /// Of the listed points, or without a list of the first.
-  Voxels some(const int32_t* rows, int64_t count) const;
+  /// Calls `visit(cloud)`.
+  template <class Visit>
+  decltype(auto) visit_cloud(Visit visit) const;
+
+  /// Whether the network is given the voxels in the order of their first points.
+  bool sees_order() const;
+
+  Tensor no_voxels() const;
+  Voxels make(const Request& request) const;
 
   std::string_view op_;
   const Context& context_;
   const Network& network_;
   const ScanSettings& scan_;
-  const Tensor points_;
+  const Table table_;
   const TensorOperation operation_;
-  Placement placement_;  // If there are no bounds.
+  const Placement placement_;
 };
 
 }  // namespace skerry::scan

@@ -23,6 +23,7 @@ from skerry.torch._graphs.gat import GATConv, GATv2Conv
 from skerry.torch._graphs.transformer import TransformerConv
 from skerry.torch._hsigmoid import hsigmoid_loss
 from skerry.torch._hsigmoid_module import HSigmoidLoss
+from skerry.torch._merge import MergedSites, merge_sites
 from skerry.torch._network import Network, SparseOutput, export_onnx
 from skerry.torch._optimizers import SGD, Adam, Lamb, RowwiseAdagrad
 from skerry.torch._pattern_ops import additive_scores, sddmm, sparse_softmax, spmm
@@ -45,6 +46,7 @@ __all__ = [
     "GCNConv",
     "HSigmoidLoss",
     "Lamb",
+    "MergedSites",
     "Network",
     "RowwiseAdagrad",
     "SAGEConv",
@@ -59,6 +61,7 @@ __all__ = [
     "export",
     "export_onnx",
     "hsigmoid_loss",
+    "merge_sites",
     "nms",
     "points_in_boxes",
     "points_in_each_box",

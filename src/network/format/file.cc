@@ -1,5 +1,7 @@
 // A network as a safetensors file. docs/network-format.md describes it.
 #include <algorithm>
+#include <cfloat>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -57,6 +59,14 @@ std::array<double, kCount> read_numbers(nn::JsonFields& fields, const char* key)
   return numbers;
 }
 
+/// JSON has no infinity, so the largest finite number stands for it.
+std::array<double, 6> with_largest_as(std::array<double, 6> limits, double old, double value) {
+  for (double& limit : limits) {
+    if (std::abs(limit) == old) limit = std::copysign(value, limit);
+  }
+  return limits;
+}
+
 std::optional<ScanSettings> read_scan(const Safetensors& file) {
   if (!file.metadata().contains("scan")) return {};
   const Json json = nn::parse_json(file.metadata().at("scan"));
@@ -70,6 +80,11 @@ std::optional<ScanSettings> read_scan(const Safetensors& file) {
   if (fields.has("max_points_per_voxel"))
     scan.max_points_per_voxel = fields.size("max_points_per_voxel");
   if (fields.has("codes")) scan.codes = fields.sizes("codes");
+  if (fields.has("max_voxels")) scan.max_voxels = fields.size("max_voxels");
+  if (fields.has("crop"))
+    scan.crop = with_largest_as(read_numbers<6>(fields, "crop"), DBL_MAX, HUGE_VAL);
+  if (fields.has("rows")) scan.rows = static_cast<ScanRows>(fields.choice("rows", scan::kScanRows));
+  if (fields.has("columns")) scan.scan_columns = fields.texts("columns");
   fields.finish();
   return scan;
 }
@@ -83,6 +98,10 @@ std::string scan_json(const ScanSettings& scan) {
   if (!scan.codes.empty()) json["codes"] = scan.codes;
   if (scan.bounds) json["bounds"] = *scan.bounds;
   if (scan.max_points_per_voxel) json["max_points_per_voxel"] = *scan.max_points_per_voxel;
+  if (scan.max_voxels) json["max_voxels"] = *scan.max_voxels;
+  if (scan.crop) json["crop"] = with_largest_as(*scan.crop, HUGE_VAL, DBL_MAX);
+  if (scan.rows != ScanRows::kVoxels) json["rows"] = scan::kScanRows[static_cast<int>(scan.rows)];
+  if (!scan.scan_columns.empty()) json["columns"] = scan.scan_columns;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -58,13 +58,11 @@ class PoolRows final : public Op {
   Kernel prepare(const Setup& setup) const override {
     const auto* onto = std::get_if<SitesType>(&setup.operands.type_of(setup.operands.target(1)));
     return [this, ascends = onto != nullptr && onto->has_every_item](Frame& frame) {
-      if (!ascends) frame.allow_wait("it pools by an index that may not ascend");
-      const auto pool = frame.capacity() != nullptr ? conv::pool_runs : pool_rows;
-      const Tensor out = frame.result();
-      copy_elements(frame.context().stream(),
-                    pool(frame.context(), frame.tensor(0), frame.tensor(1).reshape({-1}),
-                         out.shape()[0], pooling_),
-                    out);
+      const Tensor groups = frame.tensor(1).reshape({frame.level(1).rows});
+      if (frame.capacity() == nullptr)
+        return conv::pool_into(frame.context(), frame.tensor(0), groups, pooling_, frame.result());
+      conv::queue_pool(frame.context(), frame.tensor(0), groups, frame.level(0).side.sites.get(),
+                       ascends, pooling_, frame.result());
     };
   }
 

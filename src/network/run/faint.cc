@@ -41,12 +41,13 @@ std::vector<double> levels_of(const Context& context, const Tensor& features) {
 
 std::shared_ptr<const Model> model_for(const Context& context,
                                        const std::shared_ptr<const Model>& model,
-                                       const NetworkInput& input) {
+                                       const NetworkInput& input, const Context* scratch) {
   const std::vector<double>& faintest = model->graph.faintest;
   if (faintest.empty() || context.device() != model->device) return model;
   check_input("Network", context, model->signature, input);
   const bool is_faint =
-      input.features.size() > 0 && is_fainter(levels_of(context, input.features), faintest);
+      input.features.size() > 0 &&
+      is_fainter(levels_of(scratch != nullptr ? *scratch : context, input.features), faintest);
   return is_faint ? real_twin(context, *model) : model;
 }
 

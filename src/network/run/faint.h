@@ -11,9 +11,10 @@ namespace skerry::nn {
 /// The mean magnitude of each channel, for features with rows. Waits.
 std::vector<double> levels_of(const Context& context, const Tensor& features);
 
-/// The model itself, or its twin with real features if the input is below its `faintest`.
+/// The model itself, or its twin with real features if the input is below its `faintest`. The twin
+/// lasts, so its memory is never that of `scratch`.
 std::shared_ptr<const Model> model_for(const Context& context,
                                        const std::shared_ptr<const Model>& model,
-                                       const NetworkInput& input);
+                                       const NetworkInput& input, const Context* scratch = nullptr);
 
 }  // namespace skerry::nn

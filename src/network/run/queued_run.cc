@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "network/run/model.h"
+#include "ops/conv/merge_sites.h"
 #include "skerry/conv/rulebook.h"
 #include "skerry/runtime/transfer.h"
 #include "tensor/operands.h"
@@ -41,8 +42,10 @@ NetworkOutputs QueuedRun::wait(const Context& context) const {
     fail<IndexError>(kOp, "coords[{}] lies outside the grid or the batch size", status[0]);
   for (size_t set = 0; set < counted.size(); ++set) {
     if (status[1 + set] <= capacity_) continue;
-    fail(kOp, "'{}' has {} {}, but the capacity is {}",
-         graph.nodes[graph.values[counted[set]].node].name, status[1 + set],
+    const std::string& step = graph.nodes[graph.values[counted[set]].node].name;
+    if (status[1 + set] == conv::kSiteMissedGrid)
+      fail<IndexError>(kOp, "a site lies outside the grid of '{}'", step);
+    fail(kOp, "'{}' has {} {}, but the capacity is {}", step, status[1 + set],
          graph.is<nn::ListType>(counted[set]) ? "boxes" : "sites", capacity_);
   }
   NetworkOutputs outputs = padded_;

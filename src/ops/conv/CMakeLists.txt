@@ -1,6 +1,6 @@
 set(for_both_platforms
-  affine.cc batch_norm.cc choose_sites.cc derive_sites.cc find_sites.cc lattice.cc moments.cc
-  padding.cc pool_rows.cc row_list.cc sites.cc sparse_dense.cc voxelize.cc)
+  affine.cc batch_norm.cc choose_sites.cc derive_sites.cc find_sites.cc lattice.cc merge_sites.cc
+  moments.cc padding.cc pool_rows.cc row_list.cc sites.cc sparse_dense.cc voxelize.cc)
 skerry_device_sources(${for_both_platforms})
 
 skerry_add_part(conv

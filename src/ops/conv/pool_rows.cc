@@ -1,6 +1,7 @@
 // Pools groups of rows of any length. The rows are sorted by group, and a band of them that lies
 // within one group is pooled first, so that a long group is many threads' work.
 #include <bit>
+#include <cmath>
 #include <utility>
 
 #include "base/check.h"
@@ -20,6 +21,7 @@ namespace {
 using conv::SiteView;
 using conv::Strip;
 
+constexpr std::string_view kPoolRows = "pool_rows";
 constexpr int64_t kBand = 256;
 
 template <class Index>
@@ -31,6 +33,33 @@ struct MakeGroupKey {
   }
 
   int64_t count;
+};
+
+struct MakePaddedGroupKey {
+  SKERRY_HOST_DEVICE void operator()(int64_t row, const int32_t* groups, uint64_t* keys,
+                                     int32_t* rows) const {
+    const bool is_padding = site_keys != nullptr && site_keys[row] == kNone;
+    keys[row] = is_padding || groups[row] < 0 ? count : groups[row];
+    rows[row] = static_cast<int32_t>(row);
+  }
+
+  int64_t count;
+  const uint64_t* site_keys;
+};
+
+/// Where a group lies among the sorted rows.
+struct GroupRun {
+  int32_t begin;
+  int32_t end;
+};
+
+struct FindGroupRuns {
+  SKERRY_HOST_DEVICE void operator()(int64_t i, const uint64_t* keys, GroupRun* runs) const {
+    if (i == 0 || keys[i] != keys[i - 1]) runs[keys[i]].begin = static_cast<int32_t>(i);
+    if (i + 1 == size || keys[i] != keys[i + 1]) runs[keys[i]].end = static_cast<int32_t>(i + 1);
+  }
+
+  int64_t size;
 };
 
 /// Rows that are left out have the key `count`.
@@ -59,6 +88,7 @@ conv::Sites sort_groups(std::string_view op, const Context& context, const Tenso
   return conv::sort_keys(context, std::move(keys), count + 1);
 }
 
+/// Sums, or maxima with their rows.
 template <int kWidth>
 struct Running {
   SKERRY_HOST_DEVICE Running(int64_t columns, bool finds_max) : width(columns), is_max(finds_max) {
@@ -81,22 +111,47 @@ struct Running {
     }
   }
 
+  SKERRY_HOST_DEVICE int32_t row(int64_t c) const { return rows[c]; }
+
   int64_t width;
   bool is_max;
   double values[kWidth];
   int32_t rows[kWidth];
 };
 
+/// Maxima alone, which need no wider type and keep up with memory.
+template <class Real, int kWidth>
+struct RunningMax {
+  SKERRY_HOST_DEVICE RunningMax(int64_t columns, bool /*finds_max*/) : width(columns) {
+    for (int64_t c = 0; c < width; ++c) values[c] = -INFINITY;
+  }
+
+  template <class Value, class Row>
+  SKERRY_HOST_DEVICE void add(Value value_at, Row /*row_at*/) {
+    for (int64_t c = 0; c < width; ++c) {
+      const auto value = static_cast<Real>(value_at(c));
+      const Real larger = value > values[c] ? value : values[c];
+      values[c] = std::isnan(value) ? value : larger;
+    }
+  }
+
+  SKERRY_HOST_DEVICE static int32_t row(int64_t /*c*/) { return -1; }
+
+  int64_t width;
+  Real values[kWidth];
+};
+
 /// Without `out` it pools the bands, and with it the groups.
-template <class T, int kWidth>
+template <class T, int kWidth, class Accumulator>
 struct Pool {
   SKERRY_HOST_DEVICE void operator()(int64_t i) const {
     const Strip<kWidth> strip(i, columns);
     const bool is_band = out == nullptr;
-    const int64_t begin = is_band ? strip.item * kBand : sorted.first_from(strip.item);
-    const int64_t end = is_band ? begin + kBand : sorted.first_from(strip.item + 1);
-    if (is_band && sorted.keys[begin] != sorted.keys[end - 1]) return;
-    Running<kWidth> running(strip.width, pooling == Pooling::kMax);
+    const int64_t begin = is_band ? strip.item * kBand : runs[strip.item].begin;
+    const int64_t end = is_band ? begin + kBand : runs[strip.item].end;
+    if (is_band && (sorted.keys[begin] != sorted.keys[end - 1] || sorted.keys[begin] == count))
+      return;
+    Accumulator running(strip.width, pooling == Pooling::kMax);
     for (int64_t position = begin; position < end;) {
       if (!is_band && position % kBand == 0 && position + kBand <= end) {
         const int64_t at = position / kBand * columns + strip.first;
@@ -106,58 +161,83 @@ struct Pool {
       } else {
         const int32_t row = sorted.row_at(position++);
         const T* from = features + row * stride + strip.first;
-        running.add([&](int64_t c) -> double { return static_cast<SumType<T>>(from[c]); },
+        running.add([&](int64_t c) { return static_cast<SumType<T>>(from[c]); },
                     [&](int64_t) { return row; });
       }
     }
     const int64_t at = strip.item * columns + strip.first;
-    const auto divisor =
-        static_cast<double>(pooling == Pooling::kMean && end > begin ? end - begin : 1);
-    for (int64_t c = 0; c < strip.width; ++c) {
-      if (is_band) {
-        band_values[at + c] = running.values[c];
-        band_rows[at + c] = running.rows[c];
-      } else {
-        out[at + c] = T(static_cast<SumType<T>>(running.values[c] / divisor));
-        if (winners != nullptr) winners[at + c] = running.rows[c];
-      }
+    for (int64_t c = 0; c < strip.width && is_band; ++c) {
+      band_values[at + c] = running.values[c];
+      band_rows[at + c] = running.row(c);
     }
+    if (is_band) return;
+    T* const to = out + strip.item * out_stride + strip.first;
+    const auto write = [&](auto value_at) {
+      for (int64_t c = 0; c < strip.width; ++c) to[c] = T(static_cast<SumType<T>>(value_at(c)));
+    };
+    if (begin == end) {
+      write([](int64_t) { return 0; });
+    } else if (pooling == Pooling::kMean) {
+      write([&](int64_t c) { return running.values[c] / static_cast<double>(end - begin); });
+    } else {
+      write([&](int64_t c) { return running.values[c]; });
+    }
+    for (int64_t c = 0; c < strip.width && winners != nullptr; ++c)
+      winners[at + c] = running.row(c);
   }
 
   SiteView sorted;
+  const GroupRun* runs;
+  uint64_t count;
   Pooling pooling;
   const T* features;
   int64_t stride;
   int64_t columns;
   double* band_values;
   int32_t* band_rows;
+  int32_t* winners;
+  int64_t out_stride;
   T* out = nullptr;
-  int32_t* winners = nullptr;
 };
 
-Tensor pool_sorted(std::string_view op, const Context& context, const Tensor& given,
-                   const conv::Sites& sorted, int64_t count, Pooling pooling, int32_t* winners) {
-  const int64_t columns = given.shape()[1];
-  Tensor out = Tensor::empty(context, {count, columns}, given.dtype());
-  if (out.size() == 0) return out;
+void pool_sorted(std::string_view op, const Context& context, const Tensor& given,
+                 const conv::Sites& sorted, Pooling pooling, const Tensor& out,
+                 int32_t* winners = nullptr) {
+  if (out.size() == 0) return;
+  const int64_t count = out.shape()[0];
+  const int64_t columns = out.shape()[1];
   const Tensor features = with_dense_rows(context, given);
   const TensorOperation operation(context.stream(), op, {&features}, {&out});
+  auto runs = Buffer<GroupRun>::zeros(context, count + 1);
+  for_range(context.stream(), {sorted.size(), op}, FindGroupRuns{sorted.size()}, sorted.keys.view(),
+            runs.view());
   const int64_t bands = sorted.size() / kBand;
   Buffer<double> band_values(context, bands * columns);
   Buffer<int32_t> band_rows(context, bands * columns);
   visit_real(out.dtype(), [&]<class T>() {
     conv::visit_strip(context, [&]<int kWidth>() {
-      Pool<T, kWidth> pool{SiteView::of(sorted),  pooling, features.data<T>(),
-                           features.strides()[0], columns, band_values.data(),
-                           band_rows.data()};
-      const int64_t strips = Strip<kWidth>::count(columns);
-      for_range(context.stream(), {bands * strips, op, 8}, pool);
-      pool.out = out.mutable_data<T>();
-      pool.winners = winners;
-      for_range(context.stream(), {count * strips, op, 256}, pool);
+      const auto pool_with = [&]<class Accumulator>(Accumulator* /*of_that_type*/) {
+        Pool<T, kWidth, Accumulator> pool{SiteView::of(sorted),
+                                          runs.data(),
+                                          static_cast<uint64_t>(count),
+                                          pooling,
+                                          features.data<T>(),
+                                          features.strides()[0],
+                                          columns,
+                                          band_values.data(),
+                                          band_rows.data(),
+                                          winners,
+                                          out.strides()[0]};
+        const int64_t strips = Strip<kWidth>::count(columns);
+        for_range(context.stream(), {bands * strips, op, 8}, pool);
+        pool.out = out.mutable_data<T>();
+        for_range(context.stream(), {count * strips, op, 256}, pool);
+      };
+      if (pooling == Pooling::kMax && winners == nullptr)
+        return pool_with(static_cast<RunningMax<SumType<T>, kWidth>*>(nullptr));
+      pool_with(static_cast<Running<kWidth>*>(nullptr));
     });
   });
-  return out;
 }
 
 template <class T, int kWidth>
@@ -186,22 +266,31 @@ struct Unpool {
 
 }  // namespace
 
-Tensor conv::pool_runs(const Context& context, const Tensor& features, const Tensor& groups,
-                       int64_t count, Pooling pooling) {
-  constexpr std::string_view kOp = "pool_rows";
-  Sites sorted{{context, groups.size()}, {}, 1};
-  auto unread = new_verdict<uint64_t>(context);
-  for_range(context.stream(), {groups.size(), kOp}, MakeGroupKey<int32_t>{count},
-            groups.view<const int32_t>(), sorted.keys.view(), unread.view());
-  return pool_sorted(kOp, context, features, sorted, count, pooling, nullptr);
+void conv::pool_into(const Context& context, const Tensor& features, const Tensor& groups,
+                     Pooling pooling, const Tensor& out) {
+  pool_sorted(kPoolRows, context, features,
+              sort_groups(kPoolRows, context, features, groups, out.shape()[0]), pooling, out);
+}
+
+void conv::queue_pool(const Context& context, const Tensor& features, const Tensor& groups,
+                      const Sites* sites, bool ascends, Pooling pooling, const Tensor& out) {
+  const int64_t count = out.shape()[0];
+  Sites sorted{{context, groups.size()}, {context, groups.size()}, 1};
+  for_range(context.stream(), {groups.size(), kPoolRows},
+            MakePaddedGroupKey{count, sites != nullptr ? sites->keys.data() : nullptr},
+            groups.view<const int32_t>(), sorted.keys.view(), sorted.rows.view());
+  if (!ascends)
+    sort_by_key(context, sorted.keys, sorted.rows, std::bit_width(static_cast<uint64_t>(count)));
+  pool_sorted(kPoolRows, context, features, sorted, pooling, out);
 }
 
 Tensor pool_rows(const Context& caller, const Tensor& features, const Tensor& groups, int64_t count,
                  Pooling pooling) {
-  constexpr std::string_view kOp = "pool_rows";
   const Context context = conv::building_context(caller);
-  return pool_sorted(kOp, context, features, sort_groups(kOp, context, features, groups, count),
-                     count, pooling, nullptr);
+  const conv::Sites sorted = sort_groups(kPoolRows, context, features, groups, count);
+  Tensor out = Tensor::empty(context, {count, features.shape()[1]}, features.dtype());
+  pool_sorted(kPoolRows, context, features, sorted, pooling, out);
+  return out;
 }
 
 Tensor pool_rows_backward(const Context& caller, const Tensor& grad_output, const Tensor& features,
@@ -217,8 +306,10 @@ Tensor pool_rows_backward(const Context& caller, const Tensor& grad_output, cons
   Tensor out = Tensor::empty(context, features.shape(), features.dtype());
   if (out.size() == 0) return out;
   Buffer<int32_t> winners(context, pooling == Pooling::kMax ? grad_output.size() : 0);
-  if (winners.size() > 0)
-    pool_sorted(kOp, context, features, sorted, count, pooling, winners.data());
+  if (winners.size() > 0) {
+    pool_sorted(kOp, context, features, sorted, pooling,
+                Tensor::empty(context, grad_output.shape(), features.dtype()), winners.data());
+  }
   const Tensor grad = packed(context, grad_output);
   const TensorOperation operation(context.stream(), kOp, {&grad}, {&out});
   visit_real(out.dtype(), [&]<class T>() {

@@ -15,9 +15,15 @@
 namespace skerry::conv {
 namespace {
 
+/// Each is `kNone` unless some key does that.
+struct Disorder {
+  uint64_t descends;
+  uint64_t repeats;
+};
+
 struct SiteVerdict {
   uint64_t first_outside;
-  uint64_t first_out_of_order;
+  Disorder disorder;
   uint64_t not_highest_batch;  // The complement, which turns a maximum into a minimum.
 };
 
@@ -31,6 +37,7 @@ struct MakeKeys {
     const int64_t end = first + run < count ? first + run : count;
     uint64_t last_key = first > 0 ? grid.key_of(coords + (first - 1) * (axes + 1)) : 0;
     bool descends = false;
+    bool repeats = false;
     uint64_t highest_batch = 0;
     for (int64_t row = first; row < end; ++row) {
       const Index* site = coords + row * (axes + 1);
@@ -42,10 +49,12 @@ struct MakeKeys {
         key = key * grid.size[axis] + site[axis + 1];
       }
       if (!inside) return lower_to(&verdict->first_outside, row);
-      descends |= (row > 0) & (last_key >= key);
+      descends |= last_key > key;
+      repeats |= (row > 0) & (last_key == key);
       keys[row] = last_key = key;
     }
-    if (descends) lower_to(&verdict->first_out_of_order, first);
+    if (descends) lower_to(&verdict->disorder.descends, 0);
+    if (repeats) lower_to(&verdict->disorder.repeats, 0);
     lower_to(&verdict->not_highest_batch, ~highest_batch);
   }
 
@@ -62,8 +71,9 @@ struct Number {
 };
 
 struct FindDisorder {
-  SKERRY_HOST_DEVICE void operator()(int64_t i, const uint64_t* keys, uint64_t* first) const {
-    if (keys[i] >= keys[i + 1]) lower_to(first, 0);
+  SKERRY_HOST_DEVICE void operator()(int64_t i, const uint64_t* keys, Disorder* disorder) const {
+    if (keys[i] > keys[i + 1]) lower_to(&disorder->descends, 0);
+    if (keys[i] == keys[i + 1]) lower_to(&disorder->repeats, 0);
   }
 };
 
@@ -138,9 +148,11 @@ uint64_t first_repeat(const Context& context, const Sites& sites) {
   return read_element(context, first.view());
 }
 
-void sort_rows(const Context& context, Sites& sites, int64_t limit) {
+void sort_rows(const Context& context, Sites& sites, int64_t limit, const Disorder& disorder) {
+  if (disorder.descends == kNone && disorder.repeats == kNone) return;
   sites.rows = Buffer<int32_t>(context, sites.size());
   for_range(context.stream(), {sites.size(), "number rows"}, Number{}, sites.rows.view());
+  if (disorder.descends == kNone) return;
   sort_by_key(context, sites.keys, sites.rows, std::bit_width(static_cast<uint64_t>(limit - 1)));
 }
 
@@ -203,20 +215,19 @@ Sites sort_sites(std::string_view op, const Context& context, const Tensor& coor
                      grid.shape());
   }
   sites.batches = static_cast<int64_t>(~verdict.not_highest_batch) + 1;
-  if (verdict.first_out_of_order == kNone) return sites;
-
-  sort_rows(context, sites, sites.batches * grid.volume);
-  if (duplicates == Duplicates::kRaise) refuse_duplicates(op, context, coords, sites);
+  sort_rows(context, sites, sites.batches * grid.volume, verdict.disorder);
+  if (duplicates == Duplicates::kRaise && sites.rows.size() > 0)
+    refuse_duplicates(op, context, coords, sites);
   return sites;
 }
 
 Sites sort_keys(const Context& context, Buffer<uint64_t> keys, int64_t limit) {
   Sites sites{std::move(keys), {}, 1};
   if (sites.size() < 2) return sites;
-  auto disorder = new_verdict<uint64_t>(context);
+  auto disorder = new_verdict<Disorder>(context);
   for_range(context.stream(), {sites.size() - 1, "check order"}, FindDisorder{}, sites.keys.view(),
             disorder.view());
-  if (read_element(context, disorder.view()) != kNone) sort_rows(context, sites, limit);
+  sort_rows(context, sites, limit, read_element(context, disorder.view()));
   return sites;
 }
 

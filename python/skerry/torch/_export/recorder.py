@@ -15,6 +15,7 @@ from skerry.torch._export import (
     map_layers,
     map_resizing,
     masks,
+    merge_rules,
     row_ops,
     sparse_ops,
     views,
@@ -42,6 +43,7 @@ __all__ = [
     "box_rules",
     "map_layers",
     "map_resizing",
+    "merge_rules",
     "sparse_ops",
 ]  # They fill the tables.
 
