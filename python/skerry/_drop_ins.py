@@ -87,7 +87,7 @@ DROP_INS = {
         Module(
             "pcdet",
             around="_pcdet.imports:adapting",
-            after="_pcdet.imports:allow_numbers",
+            after="_pcdet.imports:allow_checkpoints",
             is_checkout=True,
         ),
     ],

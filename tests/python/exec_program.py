@@ -5,6 +5,7 @@ import importlib.util
 import io
 import pickle
 import sys
+import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -124,6 +125,13 @@ def checkouts():
     assert torch.load(saved({"rate": np.float64(0.5)})) == {"rate": 0.5}
     with pytest.raises(pickle.UnpicklingError):
         torch.load(saved(ThreadPoolExecutor))
+    with tempfile.NamedTemporaryFile() as file:
+        table = torch.arange(6.0).view(2, 3)
+        torch.save([table.T, table[1].half()], file.name, _use_new_zipfile_serialization=False)
+        assert [own.tolist() for own in torch.load(file.name)] == [table.T.tolist(), [3, 4, 5]]
+        torch.save(ThreadPoolExecutor, file.name, _use_new_zipfile_serialization=False)
+        with pytest.raises(pickle.UnpicklingError, match="ThreadPoolExecutor"):
+            torch.load(file.name)
     with pytest.raises(NotImplementedError, match=r"bev_pool_forward of OpenPCDet.*bev_pool\.pool"):
         pool()
     with pytest.raises(NotImplementedError, match="deform_conv_forward of mmcv"):

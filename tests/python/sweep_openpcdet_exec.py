@@ -71,7 +71,7 @@ def train_and_detect(config, checkpoint):
     from pcdet.datasets import DatasetTemplate
     from pcdet.models import build_network, load_data_to_gpu, model_fn_decorator
     from train_utils.optimization import build_optimizer, build_scheduler
-    from train_utils.train_utils import checkpoint_state, train_one_epoch
+    from train_utils.train_utils import checkpoint_state, save_checkpoint, train_one_epoch
 
     def build(training):
         data = DatasetTemplate(config.DATA_CONFIG, config.CLASS_NAMES, training, Path())
@@ -96,7 +96,7 @@ def train_and_detect(config, checkpoint):
     for weight in model.dense_head.parameters():
         if weight.ndim == 1:
             weight.data.clamp_(min=0)  # So that some scores pass.
-    torch.save(checkpoint_state(model, optimizer, 1, 1), checkpoint)
+    save_checkpoint(checkpoint_state(model, optimizer, 1, 1), checkpoint.with_suffix(""))
 
     model, batch = build(training=False)
     model.load_params_from_file(checkpoint, logging.getLogger("sweep"))

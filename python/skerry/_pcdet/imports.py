@@ -1,6 +1,9 @@
 """Lets OpenPCDet's own modules run under today's NumPy and PyTorch, and without unused packages."""
 
 import contextlib
+import functools
+import os
+import pickle
 import re
 from collections.abc import Iterator
 from types import ModuleType
@@ -10,6 +13,7 @@ import numpy as np
 import torch
 
 from skerry._absent import optional, source_of
+from skerry._old_checkpoints import as_zip
 
 _OLD_NAMES = {"int": int, "float": float, "bool": bool, "object": object}
 _USES_OLD_NAMES = re.compile(r"\bnp\.(int|float|bool|object)\b")
@@ -67,13 +71,29 @@ def adapting(module: ModuleType) -> Iterator[None]:
         vars(module)["np"] = _OldNumPy("numpy")
 
 
-def allow_numbers() -> None:
-    """A checkpoint's learning rates are NumPy's scalars, which `torch.load` now refuses.
+@functools.cache
+def allow_checkpoints() -> None:
+    """A checkpoint's learning rates are NumPy's scalars, and its format is PyTorch's first.
 
-    They are plain numbers, so `weights_only` can stay on.
+    `torch.load` now refuses both. They can be read with `weights_only` on.
     """
     scalar = np.float64(0).__reduce__()[0]
     names = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
     dtypes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
     allowed: list[Any] = [*names, np.dtype, *dtypes]
     torch.serialization.add_safe_globals(allowed)
+    original = torch.load
+
+    @functools.wraps(original)
+    def load(f: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(f, *args, **kwargs)
+        except pickle.UnpicklingError:
+            if not isinstance(f, str | os.PathLike):
+                raise
+            with open(f, "rb") as file:
+                if (packed := as_zip(file)) is file:
+                    raise
+        return original(packed, *args, **kwargs)
+
+    torch.load = load

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from skerry._old_checkpoints import as_zip
 from skerry.spconv.pytorch.conv import SparseConvolution
 
 Weights = dict[str, Tensor]
@@ -59,8 +60,9 @@ def _read(path: Path, trust: bool) -> Any:
         path.open("rb") as file,
         torch.serialization.safe_globals([(_Nothing, name) for name in _PASSED_OVER]),
     ):
+        stored = file if trust else as_zip(file)
         try:
-            return torch.load(file, map_location="cpu", weights_only=not trust)
+            return torch.load(stored, map_location="cpu", weights_only=not trust)
         except ModuleNotFoundError as error:
             raise ValueError(f"it needs the package '{error.name}'") from error
         except Exception as error:

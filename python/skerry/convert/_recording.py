@@ -13,9 +13,9 @@ from skerry.convert._checkout import explaining
 from skerry.convert._source import Part, Source, State, UnconvertibleError
 from skerry.torch._export import hooks
 from skerry.torch._export.arguments import named_tensors, tensors_of
+from skerry.torch._export.call import _fix_grid, _network
 from skerry.torch._export.recording import Recording, record
 from skerry.torch._export.values import Unknown
-from skerry.torch._export.writer import write
 
 _FOUND = ("boxes", "scores", "labels", "items")
 
@@ -32,7 +32,7 @@ def blank_network(scan: dict[str, Any]) -> sk.Network:
     coords = torch.zeros(1, 1 + axes, dtype=torch.int32)
     x = spconv.SparseConvTensor(torch.ones(1, len(scan["fields"])), coords, [1] * axes, 1)
     network = skt.export(lambda own: own.features[:, :1], x)
-    return network.with_scan(**scan | {"classes": ["any"]})
+    return network.with_scan(**scan | {"classes": ()})
 
 
 class _Chain(nn.Module):
@@ -98,18 +98,16 @@ def record_networks(source: Source, parts: list[Part], voxels: Any) -> Networks:
     if use_len := recording.recorder.use_len:
         del recording
         recording = run(use_len)
-    raw = [*source.scores, *source.codes]
+    recorder, raw = recording.recorder, [*source.scores, *source.codes]
     try:
-        if escape := recording.recorder.escape:
-            raise ValueError(escape.cause)
-        networks = [_network(recording, names) for names in (_FOUND if source.codes else raw, raw)]
+        if recorder.escape:
+            raise ValueError(recorder.escape.cause)
+        outputs = [recording.choose(names) for names in (_FOUND if source.codes else raw, raw)]
     except ValueError as error:
         raise chain.blame(parts[-1].name, str(error)) from error
-    return Networks(networks[0].with_scan(**source.scan), networks[1].with_scan(**source.scan))
-
-
-def _network(recording: Recording, names: Any) -> sk.Network:
-    recorder = recording.recorder
-    assert recorder.input is not None
-    graph, tensors = write(recorder.graph, [recorder.input], recording.choose(names), torch.float32)
-    return sk.Network.from_graph(graph, tensors, "cpu")
+    _fix_grid(recorder)
+    whole, heads = (_network(recorder, own) for own in outputs)
+    unnamed = source.scan | {"classes": ()}
+    return Networks(
+        whole.with_scan(**source.scan if source.codes else unnamed), heads.with_scan(**unnamed)
+    )

@@ -10,7 +10,8 @@ from skerry.convert._checkout import find_checkout, working_in
 
 def read_config(path: Path) -> Any:
     checkout = find_checkout(path, "pcdet")
-    yaml, reader = map(importlib.import_module, ("yaml", "pcdet.config"))
+    with working_in(checkout):  # It asks git for its version.
+        yaml, reader = map(importlib.import_module, ("yaml", "pcdet.config"))
     own = yaml.safe_load(path.read_bytes())
     if not isinstance(own, dict):
         raise ValueError("it is not a config of OpenPCDet")

@@ -47,7 +47,8 @@ class OpenPCDet(Source):
             config.DATA_CONFIG, config.CLASS_NAMES, training=False, root_path=Path()
         )
         self.model = self.models.build_network(config.MODEL, len(config.CLASS_NAMES), self.dataset)
-        self.trunk = self.model.module_list[:-1]
+        shared = getattr(self.model.dense_head, "shared_conv", None)
+        self.trunk = self.model.module_list[:-1] + [shared] * (shared is not None)
         if (encoder := rule_for(self.model.vfe, ENCODERS)) is None:
             raise UnconvertibleError(
                 f"vfe ({type(self.model.vfe).__name__})",

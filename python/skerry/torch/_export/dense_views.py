@@ -1,5 +1,6 @@
 """Views of dense tensors, and the steps that make one an output."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -109,11 +110,9 @@ def _squeeze(record: Record, call: Call) -> Dense:
 def _repeat(record: Record, call: Call) -> Dense:
     x, shape = call.args[0], call.result.shape
     x = _laid_out(x, [[]] * (len(shape) - len(x.axes)) + x.axes)
-    if any(
-        isinstance(size, Traced) and not names_in(axis)
-        for size, axis in zip(call.asked, x.axes, strict=False)
-    ):
-        raise UnrecordableError("it repeats channels as often as a size of the input says")
+    for size, axis in zip(call.asked, x.axes, strict=False):
+        if isinstance(size, Traced) and (call.name == "repeat" or not names_in(axis)):
+            raise UnrecordableError(f"it repeats an axis by {size.source.what}")
     times = [new // old for new, old in zip(shape, x.shape, strict=True)]
     x = along_channels(record, x, [dim for dim, count in enumerate(times) if count != 1])
     return _with_columns(x, x.columns.repeat(times), x.axes)
@@ -180,7 +179,9 @@ def doubt_about_index(record: Record, x: Dense, index: Any) -> str | None:
         if isinstance(part, slice) and _holds_one_size(plain(part)):
             if "batch" in x.axes[dim]:
                 return "it chooses batch items"
-            if names_in((record.maps.fold(x) if len(x.sizes) > 2 else x).axes[dim]):
+            with contextlib.suppress(UnrecordableError):
+                x = record.maps.fold(x)  # A slice of the depth is one of channels.
+            if names_in(x.axes[dim]):
                 record.fix_grid("a crop to a given size")
     return None
 

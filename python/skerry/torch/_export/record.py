@@ -103,6 +103,8 @@ class Record:
 
     def note_choice(self, what: str, source: Source) -> None:
         """Python has acted on a traced number."""
+        if source.is_only_grid and source.axes:
+            return self.fix_grid(what)
         self._choices.append((source, self.unknown(what, "the network would hold the example's")))
         if source.is_other or source.axes:
             self.note_branch(what)
