@@ -1,4 +1,4 @@
-# make demo [SCAN=file.bin] [ARGS=...]   install what is missing, build, label a LiDAR scan
+# make demo [SCAN=file.bin] [ARGS=...]   install what is missing, build, label a scan and find its vehicles
 # make test                              the quick C++ and Python tests, on the CPU
 # make test-all                          also the examples, CUDA, the emulator, sanitizers and slow tests
 # make test-long, make test-large        a million random calls; arrays past 2^31 elements
@@ -6,6 +6,8 @@
 # make test-sm75, make test-planted      the emulator as sm_75; with faults planted in the kernels
 # make sweep-scans FOLDER=...            label other projects' scans and recordings, and check each is kept
 # make sweep-transformers                every architecture of Transformers, against eager
+# make sweep-openpcdet FOLDER=...        convert a checkout's detectors; also sweep-mmdet3d
+# make sweep-openpcdet-exec FOLDER=...   run and train them unedited, under skerry exec
 # make sweep-pyg FOLDER=...              PyG's own tests, from its checkout, on Skerry's layers
 # make docs, make wheel                  the site, in build/site; a manylinux wheel, in build/wheel
 # make lint, make format                 the linters; the formatters
@@ -44,7 +46,8 @@ export SKERRY_DATA := $(abspath $(DATA))
 
 .PHONY: demo test test-all test-python test-sass test-sm75 test-planted test-long test-large lint \
   format docs wheel bench check-install deps gpu-check packages dev-packages lint-packages package \
-  quick-build sweep-scans sweep-transformers sweep-pyg
+  quick-build sweep-scans sweep-transformers sweep-pyg sweep-openpcdet sweep-openpcdet-exec \
+  sweep-mmdet3d
 .NOTPARALLEL:
 
 packages:
@@ -121,6 +124,9 @@ sweep-scans: package
 sweep-transformers: package
 	$(VENV)/python tests/python/sweep_transformers.py $(ARGS)
 
+sweep-openpcdet sweep-openpcdet-exec sweep-mmdet3d: package
+	$(VENV)/python tests/python/$(subst -,_,$@).py "$(FOLDER)" $(ARGS)
+
 sweep-pyg: package
 	$(VENV)/python scripts/pyg_tests.py "$(FOLDER)" $(ARGS)
 
@@ -138,7 +144,7 @@ package: .venv/installed
 	@cp build/python/python/skerry/_core.pyi python/skerry/
 
 test-python: package configure-release
-	cmake --build --preset release --target skerry label_scan lidar_backbone word_vectors
+	cmake --build --preset release --target skerry label_scan detect_boxes lidar_backbone word_vectors
 	$(VENV)/pytest -n 2 --dist loadfile
 
 # mypy uses one core, so it works beside clang-tidy.

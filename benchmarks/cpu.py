@@ -18,6 +18,7 @@ from report import draw_chart, print_rows
 FAMILIES = (
     "conv",
     "network",
+    "detectors",
     "minkowski",
     "attention",
     "graphs",
