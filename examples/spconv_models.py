@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# KITTI, as SECOND sees it. The grid has one more layer along z than the bounds hold.
+#KITTI, as SECOND sees it.The grid has one more layer along z than the bounds hold.
 SECOND_VOXEL = (0.05, 0.05, 0.1)
 SECOND_BOUNDS = (0, -40, -3, 70.4, 40, 1)
 SECOND_SHAPE = (41, 1600, 1408)
@@ -53,7 +53,7 @@ class Second(nn.Module):
         return x
 
 
-def _residual_block(spconv: ModuleType, before: int, width: int, key: str) -> nn.Module:
+def residual_block(spconv: ModuleType, before: int, width: int, key: str) -> nn.Module:
     class Residual(spconv.SparseModule):  # type: ignore[misc, name-defined]
         def __init__(self) -> None:
             super().__init__()
@@ -94,7 +94,7 @@ class SpUNet(nn.Module):
         def blocks(before: int, stage: int, level: int) -> Any:
             inputs = [before] + [widths[stage]] * (depths[stage] - 1)
             named = OrderedDict(
-                (f"block{index}", _residual_block(spconv, width, widths[stage], f"subm{level}"))
+                (f"block{index}", residual_block(spconv, width, widths[stage], f"subm{level}"))
                 for index, width in enumerate(inputs)
             )
             return spconv.SparseSequential(named)

@@ -7,5 +7,6 @@ target_compile_definitions(skerry_lidar_scans PRIVATE
 target_include_directories(skerry_lidar_scans PUBLIC ..)
 target_link_libraries(skerry_lidar_scans PUBLIC skerry_options)
 
-add_library(skerry_lidar STATIC backbone_demo.cc birds_eye.cc demo.cc write_rows.cc)
+add_library(skerry_lidar STATIC
+  backbone_demo.cc birds_eye.cc canvas.cc demo.cc top_view.cc write_rows.cc)
 target_link_libraries(skerry_lidar PUBLIC skerry_lidar_scans PRIVATE skerry_cli11 skerry_stb)

@@ -51,6 +51,7 @@ int run_demo(const Demo& demo, int argc, char** argv) {
                    "A Network with scan settings, in place of the demo's");
     app.add_option("--precision", options.precision, "int8 is calibrated on the scan itself")
         ->check(CLI::IsMember({"float32", "bfloat16", "float16", "int8"}));
+    app.add_flag("--profile", options.profile, "Print each step's time too");
   }
   CLI11_PARSE(app, argc, argv);
   try {

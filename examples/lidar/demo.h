@@ -28,10 +28,11 @@ struct DemoOptions {
   std::optional<int64_t> max_points;
   std::optional<int64_t> max_voxels;
 
-  // For a network that labels the points.
+  // For the networks that label the points and find boxes.
   std::string labels;
   std::string model;
   std::string precision;
+  bool profile = false;
 };
 
 struct Demo {

@@ -120,12 +120,64 @@ HWY_INLINE int64_t finish_row(const IntegerTile& tile, int64_t row, int64_t i, f
   return i < tile.columns && !finish(tile.columns - i) ? i : tile.columns;
 }
 
+/// A strip of codes is a line of each row, which the processor does not fetch by itself.
+inline constexpr int64_t kOutputLookahead = 32;
+
+#if HWY_TARGET == HWY_AVX3
+/// What most rows need: a whole line of unsigned codes, with no residual. Its constants stay in
+/// registers. Stops at a row that has extras or does not fit, which it leaves as it was.
+HWY_INLINE int64_t finish_whole_lines(const IntegerTile& tile, int64_t row) {
+  const SumTag<float> d;
+  const SumTag<int32_t> words;
+  const auto least = hn::Set(d, tile.relu ? 0 : -INFINITY);
+  const auto limit = hn::Set(d, kHighestCode<uint8_t> + kCodeSlack);
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  SumVector<float> scale[4];
+  SumVector<float> shift[4];
+  SumVector<float> factor[4];
+  SKERRY_UNROLL
+  for (int v = 0; v < 4; ++v) {
+    scale[v] = hn::LoadU(d, tile.scale + v * kLanes<float>);
+    shift[v] = hn::LoadU(d, tile.shift + v * kLanes<float>);
+    factor[v] = hn::LoadU(d, tile.out_factor + v * kLanes<float>);
+  }
+  for (; row < tile.rows && !tile.has_extras[row]; ++row) {
+    __builtin_prefetch(tile.out.rows.at(std::min(row + kOutputLookahead, tile.rows - 1)), 1);
+    int32_t* const sums = tile.sums + row * tile.width;
+    __mmask16 fits = 0xffff;
+    __m512i codes[4];
+    SKERRY_UNROLL
+    for (int v = 0; v < 4; ++v) {
+      const auto sum = hn::ConvertTo(d, hn::Load(words, sums + v * kLanes<float>));
+      const auto value =
+          hn::Mul(zero_below(hn::Add(hn::Mul(sum, scale[v]), shift[v]), least), factor[v]);
+      fits = _mm512_mask_cmp_ps_mask(fits, value.raw, limit.raw, _CMP_LT_OQ);
+      codes[v] = _mm512_maskz_cvtps_epi32(0xffff, value.raw);
+    }
+    if (HWY_UNLIKELY(fits != 0xffff)) break;
+    SKERRY_UNROLL
+    for (int v = 0; v < 4; ++v) hn::Store(hn::Zero(words), words, sums + v * kLanes<float>);
+    const __m512i packed = _mm512_packus_epi16(_mm512_packs_epi32(codes[0], codes[1]),
+                                               _mm512_packs_epi32(codes[2], codes[3]));
+    _mm512_storeu_si512(tile.out.rows.at(row),
+                        _mm512_maskz_permutexvar_epi32(0xffff, order, packed));
+  }
+  return row;
+}
+#endif
+
 /// Finishes rows up to the first that has extras or does not fit, and returns it with its column.
 template <class Out, class Residual>
 HWY_NOINLINE std::pair<int64_t, int64_t> finish_plain_rows(const IntegerTile& given, int64_t row,
                                                            float* values) {
   const IntegerTile tile = given;  // A copy, which the stores are known to leave alone.
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (std::is_same_v<Out, uint8_t> && std::is_void_v<Residual>) {
+    if (tile.columns == 4 * kLanes<float>) row = finish_whole_lines(tile, row);
+  }
+#endif
   for (; row < tile.rows && !tile.has_extras[row]; ++row) {
+    __builtin_prefetch(tile.out.rows.at(std::min(row + kOutputLookahead, tile.rows - 1)), 1);
     const int64_t column = finish_row<Out, Residual, false>(tile, row, 0, values);
     if (HWY_UNLIKELY(column < tile.columns)) return {row, column};
   }

@@ -215,6 +215,10 @@ TEST_P(IntegerTest, ValuesBeyondTheCodesAreKeptThroughEveryStep) {
     const auto back = g.product(g.quantize(block, 117, true), up, shape(2, 117, 5));
     const auto joined = g.add("concat", {g.quantize(g.add("relu", {back}), 5, false), top});
     g.give(g.product(joined, {}, {23, 4}));
+    const auto line = [&] {
+      return g.quantize(g.add("relu", {g.product(x, {}, {3, 64})}), 64, false);
+    };
+    g.give(g.add("concat", {line(), line()}));
     g.give(g.add("subtract", {g.add("columns", {top}, {{"indices", {17, 0, 17}}}), x}));
     const Network real = g.real.build({});
     const Network integer = g.integer.build(context);

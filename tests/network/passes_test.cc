@@ -81,5 +81,21 @@ TEST(Passes, APartIsWrittenInPlaceAndMapsOverwriteWhatDies) {
       2);
 }
 
+TEST(Passes, PartsThatAreMadeOneAfterAnotherAreAllWrittenInPlace) {
+  GraphWriter g(2, {4, 4});
+  const auto early = g.add("abs", {"input"});
+  g.give(g.add("log", {"input"}));
+  const auto first = g.add("exp", {"input"});
+  g.give(g.add("concat", {g.add("tanh", {"input"}), early, first}));
+  const nn::Graph graph = graph_of(g);
+  const nn::MemoryPlan plan = nn::plan_memory(graph, DType::kFloat32);
+  std::vector<std::pair<int64_t, int64_t>> places;
+  for (const nn::ValueId part : graph.nodes.back().inputs) {
+    const nn::Slot slot = plan.slots[part].value_or(nn::Slot{});
+    places.emplace_back(plan.blocks[slot.block].width, slot.column);
+  }
+  EXPECT_THAT(places, ElementsAre(std::pair(6, 0), std::pair(2, 0), std::pair(6, 4)));
+}
+
 }  // namespace
 }  // namespace skerry::testing

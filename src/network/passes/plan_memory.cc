@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "base/math.h"
 #include "network/ops/concat.h"
@@ -20,7 +21,7 @@ class Planner {
       const Slot slot{static_cast<int>(plan_.blocks.size()), 0, rows->channels};
       plan_.slots[node.results[0]] = slot;
       plan_.blocks.push_back({rows->on, rows->channels, rows->dtype.value_or(dtype)});
-      if (node.as<Concat>() != nullptr) place_latest_part(node, slot.block);
+      if (node.as<Concat>() != nullptr) place_latest_parts(node, slot.block);
     }
   }
 
@@ -55,16 +56,28 @@ class Planner {
     }
   }
 
-  /// The part that is made last is written in its place. An earlier one is copied, since the wide
-  /// block would otherwise be alive through all that comes between, such as the depths of a U-Net.
-  void place_latest_part(const Node& node, int block) {
-    const auto latest = std::ranges::max_element(node.inputs);
-    const Block* own = whole_block(*latest);
-    if (own == nullptr || own->dtype != plan_.blocks[block].dtype) return;
-    int64_t column = 0;
-    for (auto part = node.inputs.begin(); part != latest; ++part)
-      column += graph_.type_if<RowsType>(*part)->channels;
-    move(block_number(*latest), block, column);
+  /// The parts that are made last, one after another, are written in their places. An earlier one
+  /// is copied, since the wide block would otherwise be alive through all that comes between, such
+  /// as the depths of a U-Net. So is one that a later part reads, so that no step shares a block
+  /// with its input.
+  void place_latest_parts(const Node& node, int block) {
+    std::set<ValueId> read;
+    for (int number = graph_.values[std::ranges::max(node.inputs)].node; number >= 0; --number) {
+      const Node& maker = graph_.nodes[number];
+      const ValueId value = maker.results[0];
+      if (!graph_.is<RowsType>(value)) continue;
+      const auto place = std::ranges::find(node.inputs, value);
+      const Block* own = whole_block(value);
+      if (place == node.inputs.end() || read.contains(value) || own == nullptr ||
+          own->dtype != plan_.blocks[block].dtype) {
+        return;
+      }
+      int64_t column = 0;
+      for (auto part = node.inputs.begin(); part != place; ++part)
+        column += graph_.type_if<RowsType>(*part)->channels;
+      move(block_number(value), block, column);
+      read.insert(maker.inputs.begin(), maker.inputs.end());
+    }
   }
 
   void use(ValueId value, int number) {

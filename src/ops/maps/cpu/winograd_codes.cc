@@ -92,6 +92,9 @@ bool multiply_codes(const Context& context, const Pairing& pairing, std::span<co
       {static_cast<const uint8_t*>(product.a.raw_data()), product.a.strides()[0]},
       zeros.data(),
       weight.depth};
+  const auto* const out = static_cast<const std::byte*>(product.out.raw_data());
+  const int64_t out_size = itemsize(product.out.dtype());
+  const int64_t out_stride = product.out.strides()[0] * out_size;
   const Blocks blocks(context, tiles, weight);
   const int64_t tile_size = kTileCells * weight.strip;
   Buffer<int32_t> all_sums(context, blocks.workers() * tile_size);
@@ -116,6 +119,9 @@ bool multiply_codes(const Context& context, const Pairing& pairing, std::span<co
       block.multiply(kernels.multiply, column);
       const int64_t width = weight.width_at(column);
       for (int64_t i = 0; i < count; ++i) {
+        for (const int32_t row : block.tiles[std::min(i + 1, count - 1)].targets) {
+          if (row >= 0) __builtin_prefetch(out + row * out_stride + column * out_size, 1);
+        }
         kernels.recover(
             reinterpret_cast<const int32_t*>(block.sums) + i * simd::kTileInputs * width, width,
             block.tiles[i].targets, sums);
