@@ -57,7 +57,7 @@ def train(steps: int, seed: int) -> StreetDetector:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=pathlib.Path, help="the .safetensors file to write")
-    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--steps", type=int, default=16000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.steps < 1 or not options.output.parent.is_dir():
