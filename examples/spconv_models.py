@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-#KITTI, as SECOND sees it.The grid has one more layer along z than the bounds hold.
+# KITTI, as SECOND sees it. The grid has one more layer along z than the bounds hold.
 SECOND_VOXEL = (0.05, 0.05, 0.1)
 SECOND_BOUNDS = (0, -40, -3, 70.4, 40, 1)
 SECOND_SHAPE = (41, 1600, 1408)

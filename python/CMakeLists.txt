@@ -27,6 +27,7 @@ nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/optim.cc
   bindings/pattern.cc
   bindings/pickle.cc
+  bindings/points.cc
   bindings/pool.cc
   bindings/reductions.cc
   bindings/rows.cc

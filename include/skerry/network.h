@@ -50,6 +50,13 @@ enum class ScanRows : uint8_t {
   kPaddedPoints,
 };
 
+/// Where a scan is moved before its voxels are found.
+enum class ScanCentre : uint8_t {
+  kOff,
+  kMiddle,  ///< The middle of its extent in x and y becomes zero.
+  kFloor,   ///< So does its lowest z.
+};
+
 /// How the points of a scan become a network's input, and its outputs their labels or boxes.
 struct SKERRY_API ScanSettings {
   /// What `Network::label` and `Network::detect` take for each point: the `scan_columns`, or
@@ -93,6 +100,20 @@ struct SKERRY_API ScanSettings {
 
   /// None, or the columns that the model's scans have: x, y, z, and others that it may not use.
   std::vector<std::string> scan_columns = {};
+
+  // The rest is for networks that label points, and have no `bounds`.
+
+  /// Points are first held within the lowest x, y, z and then the highest.
+  std::optional<std::array<double, 6>> clip = {};
+  ScanCentre centre = ScanCentre::kOff;
+
+  std::vector<double> scales = {};  ///< None, or a factor for each of `fields`.
+  bool centre_rows = false;  ///< Whether a run's fields x and y count from their extent's middle.
+  bool from_corner = false;  ///< Whether a run's lowest coordinate on each axis is 0.
+
+  /// For a network that has no reach. A large scan is then labelled in blocks, each as a scan of
+  /// its own with this many cells around it.
+  std::optional<int64_t> block_margin = {};
 };
 
 /// What a detector finds in a scan, best first.
@@ -291,7 +312,7 @@ class SKERRY_API Network {
 
   /// uint8 [points]: the class with the highest score in each point's voxel, or `kUnlabelled`. A
   /// large scan is labelled in tiles, with the labels of one run over all of it. A network without
-  /// a `reach()` does run over all of it.
+  /// a `reach()` does run over all of it, unless its settings have a `block_margin`.
   Tensor label(const Context& context, const Tensor& points,
                const LabelOptions& options = {}) const;
   Tensor label(const Context& context, const PointMessage& points,

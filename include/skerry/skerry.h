@@ -7,6 +7,7 @@
 #include "skerry/dense.h"
 #include "skerry/network.h"
 #include "skerry/nn.h"
+#include "skerry/points.h"
 #include "skerry/rows.h"
 #include "skerry/runtime.h"
 #include "skerry/version.h"

@@ -31,5 +31,6 @@ void bind_rows(nb::module_& module);
 void bind_hsigmoid(nb::module_& module);
 void bind_optim(nb::module_& module);
 void bind_boxes(nb::module_& module);
+void bind_points(nb::module_& module);
 
 }  // namespace skerry::python

@@ -52,6 +52,7 @@ NB_MODULE(_core, module) {
   bind_hsigmoid(module);
   bind_optim(module);
   bind_boxes(module);
+  bind_points(module);
 }
 
 }  // namespace skerry::python

@@ -130,12 +130,25 @@ Network call_with_scan(const Network& network, const Numbers& voxel_size,
                        const std::optional<std::string>& output,
                        const std::optional<Integers>& codes, std::optional<int64_t> max_voxels,
                        const std::optional<Numbers>& crop, std::string_view rows,
-                       std::optional<Names> columns) {
+                       std::optional<Names> columns, const std::optional<Numbers>& clip,
+                       std::string_view centre, const std::optional<Numbers>& scales,
+                       bool centre_rows, bool from_corner, std::optional<int64_t> block_margin) {
   constexpr std::string_view kOp = "Network.with_scan";
   const Call call(kOp);
   const auto* const kind = std::ranges::find(scan::kScanRows, rows);
   if (kind == scan::kScanRows.end())
     fail(kOp, "rows must be 'voxels', 'points' or 'padded_points', got '{}'", rows);
+  const auto* const middle = std::ranges::find(scan::kScanCentres, centre);
+  if (middle == scan::kScanCentres.end())
+    fail(kOp, "centre must be 'none', 'middle' or 'floor', got '{}'", centre);
+  const auto box_of = [&](std::string_view name, const Numbers& given) {
+    const std::vector<double> limits = call.numbers(name, given);
+    if (limits.size() != 6)
+      fail(kOp, "{} must be the lowest x, y, z and then the highest, got {}", name, limits);
+    std::array<double, 6> box{};
+    std::ranges::copy(limits, box.begin());
+    return box;
+  };
   ScanSettings scan{.voxel_size = call.voxel_size(voxel_size),
                     .bounds = call.bounds(bounds),
                     .axes = std::move(axes),
@@ -144,13 +157,14 @@ Network call_with_scan(const Network& network, const Numbers& voxel_size,
                     .output = output.value_or(""),
                     .max_voxels = max_voxels,
                     .rows = static_cast<ScanRows>(kind - scan::kScanRows.begin()),
-                    .scan_columns = std::move(columns).value_or(Names())};
-  if (crop) {
-    const std::vector<double> limits = call.numbers("crop", *crop);
-    if (limits.size() != 6)
-      fail(kOp, "crop must be the lowest x, y, z and then the highest, got {}", limits);
-    std::ranges::copy(limits, scan.crop.emplace().begin());
-  }
+                    .scan_columns = std::move(columns).value_or(Names()),
+                    .centre = static_cast<ScanCentre>(middle - scan::kScanCentres.begin()),
+                    .centre_rows = centre_rows,
+                    .from_corner = from_corner,
+                    .block_margin = block_margin};
+  if (crop) scan.crop = box_of("crop", *crop);
+  if (clip) scan.clip = box_of("clip", *clip);
+  if (scales) scan.scales = call.numbers("scales", *scales);
   if (codes) scan.codes = call.integers("codes", *codes);
   if (fields) {
     scan.fields = std::move(*fields);
@@ -246,7 +260,9 @@ The layers with the largest errors stay in float32 until, on the samples, each o
            "fields"_a = nb::none(), "axes"_a = "zyx", "max_points_per_voxel"_a = nb::none(),
            "classes"_a = nb::tuple(), "output"_a = nb::none(), "codes"_a = nb::none(),
            "max_voxels"_a = nb::none(), "crop"_a = nb::none(), "rows"_a = "voxels",
-           "columns"_a = nb::none(),
+           "columns"_a = nb::none(), "clip"_a = nb::none(), "centre"_a = "none",
+           "scales"_a = nb::none(), "centre_rows"_a = false, "from_corner"_a = false,
+           "block_margin"_a = nb::none(),
            R"(The same network, which now knows how to read scans. `save` stores that too.
 
 `voxel_size` and `bounds` are as in `voxelize`; without bounds the grid has no edge. `fields` names
@@ -258,7 +274,12 @@ centre, '|xyz|' and '|xyz-centre|' its distances, 'one' is 1, and any other is a
 `crop` are dropped, as are the voxels after the first `max_voxels`. `columns` names a scan's columns.
 `output` has a score for each of the `classes`; by default it is the last on the input's sites.
 For a detector, `classes` names each label. `codes` has each class's ASPRS number, for the
-`classification` of LAS files.)");
+`classification` of LAS files.
+
+Points are held within `clip`, and then `centre` moves them: 'middle' in x and y, and 'floor' also by
+their lowest z. `scales` multiply the fields. For each run, `centre_rows` centres the fields x and y,
+and `from_corner` makes the lowest coordinates 0. With `block_margin`, a large scan is labelled in
+blocks that see that many cells around them.)");
 }
 
 void bind_running(nb::class_<Network>& type) {

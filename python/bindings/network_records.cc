@@ -85,6 +85,18 @@ void bind_scan(nb::module_& module) {
       .def_prop_ro(
           "rows",
           [](const ScanSettings& self) { return scan::kScanRows[static_cast<int>(self.rows)]; })
+      .def_prop_ro("clip",
+                   [](const ScanSettings& self) {
+                     return self.clip ? std::optional(std::tuple_cat(*self.clip)) : std::nullopt;
+                   })
+      .def_prop_ro("centre",
+                   [](const ScanSettings& self) {
+                     return scan::kScanCentres[static_cast<int>(self.centre)];
+                   })
+      .def_ro("scales", &ScanSettings::scales)
+      .def_ro("centre_rows", &ScanSettings::centre_rows)
+      .def_ro("from_corner", &ScanSettings::from_corner)
+      .def_ro("block_margin", &ScanSettings::block_margin)
       .def_prop_ro("columns", &ScanSettings::columns,
                    "Those of the arrays that `Network.label` and `Network.detect` take.")
       .def_prop_ro("used_columns", &ScanSettings::used_columns,

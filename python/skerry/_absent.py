@@ -5,6 +5,7 @@ import importlib.machinery
 import importlib.util
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -76,8 +77,32 @@ def without_toolkits(module: ModuleType) -> contextlib.AbstractContextManager[No
 
 
 @contextlib.contextmanager
+def unscripted(module: ModuleType) -> Iterator[None]:
+    """Where PyTorch no longer has TorchScript, code that asks for it runs as Python."""
+    asks = "torch.jit.script" in source_of(module)
+    jit = vars(importlib.import_module("torch.jit")) if asks else None
+    if jit is None or "script" in jit:
+        yield
+        return
+    jit["script"] = lambda function: function
+    try:
+        yield
+    finally:
+        del jit["script"]
+
+
+@contextlib.contextmanager
+def without_pointcept_extras(module: ModuleType) -> Iterator[None]:
+    """Pointcept imports all of its models, loggers and viewers, whichever a config uses."""
+    extras = ("h5py", "open3d", "peft", "pointgroup_ops", "transformers", "wandb")
+    with optional(source_of(module), *extras), unscripted(module):
+        yield
+
+
+@contextlib.contextmanager
 def hiding_torch_scatter(module: ModuleType) -> Iterator[None]:
     """PyG needs none, and its own code also works under `torch.func` and TorchScript."""
+    warnings.filterwarnings("ignore", "'torch-cluster' is no longer necessary")  # It sees ours.
     name = "torch_scatter"
     before = sys.modules.get(name)
     real = importlib.machinery.PathFinder.find_spec(name)

@@ -58,9 +58,10 @@ def run(options: argparse.Namespace) -> int:
         file.write(network.to_bytes())
     for note in notes:
         print(printable(f"skerry: {note}"), file=sys.stderr)
+    verb = "finds" if network.is_detector else "labels"
     print(
         printable(
-            f"{output}: finds {', '.join(scan.classes)} in scans of {', '.join(scan.columns)}"
+            f"{output}: {verb} {', '.join(scan.classes)} in scans of {', '.join(scan.columns)}"
         )
     )
     return 0

@@ -102,6 +102,15 @@ def _redirect_tensors() -> None:
     ) -> torch.Tensor:
         return self.cpu(memory_format=memory_format)
 
+    count_reals = torch.histc
+
+    def histc(input: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """PyTorch counts integers only on CUDA."""
+        if input.is_floating_point():
+            return count_reals(input, *args, **kwargs)
+        return count_reals(input.double(), *args, **kwargs).to(input.dtype)
+
+    _replace(torch, "histc", histc)
     _replace(torch.Tensor, "type", to_type)
     _replace(torch.Tensor, "cuda", cuda)
     _replace(torch.Tensor, "pin_memory", lambda self, device=None: self)

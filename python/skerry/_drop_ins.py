@@ -58,8 +58,8 @@ _PCDET_COMPILED = {
     "iou3d_nms.iou3d_nms_cuda": "iou3d_nms",
     "roiaware_pool3d.roiaware_pool3d_cuda": "roiaware_pool3d",
     "roipoint_pool3d.roipoint_pool3d_cuda": "absent",
-    "pointnet2.pointnet2_stack.pointnet2_stack_cuda": "absent",
-    "pointnet2.pointnet2_batch.pointnet2_batch_cuda": "absent",
+    "pointnet2.pointnet2_stack.pointnet2_stack_cuda": "pointnet2_stack",
+    "pointnet2.pointnet2_batch.pointnet2_batch_cuda": "pointnet2_batch",
     "bev_pool.bev_pool_ext": "absent",
     "ingroup_inds.ingroup_inds_cuda": "absent",
 }
@@ -77,6 +77,18 @@ DROP_INS = {
     "torch_scatter": [
         Module("torch_scatter", "torch_scatter", yields=_ALWAYS),
         Module("torch_geometric.typing", around="_absent:hiding_torch_scatter"),
+    ],
+    "torch_cluster": [
+        Module("torch_cluster", "torch_cluster", yields=_ALWAYS),
+        Module("torch_geometric.typing", around="_absent:hiding_torch_scatter"),
+        Module("torch_geometric.nn.pool.voxel_grid", after="torch_cluster._sample:supply_pyg_grid"),
+    ],
+    "flash_attn": [Module("flash_attn", "flash_attn", yields=_WITH_A_GPU)],
+    "pointcept": [
+        Module("pointops", "pointops", yields=_WITH_A_GPU),
+        Module("pointrope", "pointrope", yields=_WITH_A_GPU),
+        Module("torch_geometric.nn.pool", around="_absent:unscripted"),
+        Module("pointcept", around="_absent:without_pointcept_extras", is_checkout=True),
     ],
     "pcdet": [
         *(
@@ -189,7 +201,8 @@ def _in_checkout(name: str) -> ModuleSpec | None:
     """For a script in tools/, which counts on `setup.py develop` to make the package importable."""
     scripts = os.path.abspath(sys.path[0])
     root = os.path.dirname(scripts)
-    paths = (scripts, os.path.join(root, "setup.py"), os.path.join(root, name))
+    marker = os.path.join(root, "configs" if name == "pointcept" else "setup.py")
+    paths = (scripts, marker, os.path.join(root, name))
     # Anyone may have put a package into a shared folder, such as /tmp.
     if all(map(os.path.exists, paths)) and len({os.stat(path).st_uid for path in paths}) == 1:
         return PathFinder.find_spec(name, [root])
@@ -249,9 +262,10 @@ def hook(names: list[str]) -> None:
 def install(only: Iterable[str] | None = None) -> None:
     """From now on the names of other libraries import Skerry's drop-ins, in child processes too.
 
-    `only` chooses among 'spconv', 'MinkowskiEngine', 'torchsparse', 'torch_scatter', 'pcdet',
-    'mmcv' and 'cuda'. With the last, "cuda" means the CPU to PyTorch on a machine without a GPU.
-    Nothing is imported until the program asks for it.
+    `only` chooses among 'spconv', 'MinkowskiEngine', 'torchsparse', 'torch_scatter',
+    'torch_cluster', 'flash_attn', 'pointcept', 'pcdet', 'mmcv' and 'cuda'. With the last, "cuda"
+    means the CPU to PyTorch on a machine without a GPU. Nothing is imported until the program asks
+    for it.
     """
     names = chosen(only)
     hook(names)

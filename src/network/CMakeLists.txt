@@ -19,6 +19,7 @@ set(ops
   masks.cc
   merge_sites.cc
   nms.cc
+  patches.cc
   pools.cc
   product.cc
   prune.cc
@@ -30,7 +31,8 @@ list(TRANSFORM ops PREPEND ops/)
 
 # `Network::label` is a method, so scans are of the same part.
 set(scan
-  call.cc detect.cc groups.cc label.cc placement.cc settings.cc table.cc tiles.cc voxelizer.cc)
+  adjust.cc call.cc detect.cc groups.cc label.cc placement.cc settings.cc table.cc tiles.cc
+  voxelizer.cc)
 list(TRANSFORM scan PREPEND ../scan/)
 
 set(sources
@@ -60,6 +62,6 @@ skerry_device_sources(${for_both_platforms})
 
 skerry_add_part(network
   SOURCES ${sources}
-  USES boxes core conv elementwise iterator maps rowwise
+  USES boxes core conv elementwise iterator maps points rowwise
   LIBRARIES skerry_cuda_runtime skerry_json)
 skerry_dense_kernels(network DISPATCH ${for_both_platforms})

@@ -4,8 +4,10 @@
 
 #include "base/check.h"
 #include "base/real.h"
+#include "ops/conv/lattice.h"
 #include "ops/primitives.h"
 #include "ops/rowwise/move_rows.h"
+#include "scan/adjust.h"
 #include "scan/call.h"
 #include "scan/settings.h"
 #include "scan/tiles.h"
@@ -49,8 +51,9 @@ struct LabelPoint {
   }
 };
 
-/// Nothing if the network is not local, or depends on where a scan lies.
-std::optional<Dims> reach_if_local(const Network& network) {
+/// Nothing if the network must see the whole scan at once.
+std::optional<Dims> tile_margin(const Network& network, const ScanSettings& scan) {
+  if (scan.block_margin) return Dims(3, *scan.block_margin);
   try {
     return network.reach();
   } catch (const ValueError&) {
@@ -58,18 +61,29 @@ std::optional<Dims> reach_if_local(const Network& network) {
   }
 }
 
+/// The grid that the network would find for all of the survey, which its tiles must share.
+Dims whole_shape(const Context& context, const Survey& survey, const Dims& margin) {
+  Dims shape = survey.shape;
+  const conv::Box box = conv::Box::around(context, survey.coords);
+  for (size_t axis = 0; axis < margin.size(); ++axis)
+    shape[axis] = static_cast<int64_t>(box.high[1 + axis]) + margin[axis];
+  return shape;
+}
+
 Tensor label_survey(const ScanCall& call, const Network& network, const Survey& survey,
                     int64_t tile_size, const std::function<void(double)>& progress) {
   const Context& context = call.scratch();
-  const std::string& output = settings_of(kLabel, network).output;
+  const ScanSettings& scan = settings_of(kLabel, network);
   const int64_t count = survey.coords.shape()[0];
 
   // Chosen once, so that tiles agree with one run.
   const auto model = call.model_for({survey.features, survey.coords});
+  Dims shape = survey.shape;
   Buffer<uint8_t> of_voxels(context, count);
   const auto label_voxels = [&](const Tensor& features, const Tensor& coords, const Tile* tile) {
+    if (tile == nullptr || scan.block_margin) anchor_rows(context, scan, features, coords);
     const Tensor scores =
-        nn::run(context, model, {features, coords, survey.shape, 1})[output].features;
+        nn::run(context, model, {features, coords, shape, 1})[scan.output].features;
     const int64_t own = tile != nullptr ? tile->own.size() : count;
     const TensorOperation operation(context.stream(), kLabel, {&scores}, {});
     visit_real(scores.dtype(), [&]<class T>() {
@@ -81,7 +95,11 @@ Tensor label_survey(const ScanCall& call, const Network& network, const Survey& 
     if (progress) progress(static_cast<double>(own) / static_cast<double>(count));
   };
   const bool may_tile = count > tile_size && survey.shape.size() == 3;
-  if (const auto room = may_tile ? reach_if_local(network) : std::nullopt) {
+  if (const auto room = may_tile ? tile_margin(network, scan) : std::nullopt) {
+    if (!scan.block_margin) {
+      anchor_rows(context, scan, survey.features, survey.coords);
+      if (scan.from_corner) shape = whole_shape(context, survey, model->signature.margin);
+    }
     for_each_tile(context, survey.coords, *room, tile_size, [&](const Tile& tile) {
       label_voxels(rowwise::taken_rows(context, survey.features, tile.voxels),
                    rowwise::taken_rows(context, survey.coords, tile.voxels), &tile);

@@ -25,10 +25,27 @@ void check_grid(std::string_view op, const ScanSettings& scan) {
            kMaxRows, *scan.bounds);
     }
   }
-  for (int axis = 0; axis < 3 && scan.crop; ++axis) {
-    if (!std::islessequal((*scan.crop)[axis], (*scan.crop)[3 + axis]))
-      fail(op, "crop must be the lowest x, y, z and then the highest, got {}", *scan.crop);
+  for (const auto& [name, box] : {std::pair("crop", scan.crop), std::pair("clip", scan.clip)}) {
+    for (int axis = 0; axis < 3 && box; ++axis) {
+      if (!std::islessequal((*box)[axis], (*box)[3 + axis]))
+        fail(op, "{} must be the lowest x, y, z and then the highest, got {}", name, *box);
+    }
   }
+}
+
+void check_adjustments(std::string_view op, const ScanSettings& scan) {
+  if (static_cast<size_t>(scan.centre) >= kScanCentres.size())
+    fail(op, "centre must be one of {}, got {}", kScanCentres, static_cast<int>(scan.centre));
+  if (scan.bounds && (scan.centre != ScanCentre::kOff || scan.centre_rows || scan.from_corner))
+    fail(op, "bounds fix the grid, so they go with none of centre, centre_rows and from_corner");
+  const auto is_finite = [](double scale) { return std::isfinite(scale); };
+  if (!scan.scales.empty() &&
+      (scan.scales.size() != scan.fields.size() || !std::ranges::all_of(scan.scales, is_finite))) {
+    fail(op, "scales must have a finite number for each of {} fields, got {}", scan.fields.size(),
+         scan.scales);
+  }
+  if (scan.block_margin && (*scan.block_margin < 0 || *scan.block_margin > kMaxRows))
+    fail(op, "block_margin must be from 0 to {}, got {}", kMaxRows, *scan.block_margin);
 }
 
 void check_axes(std::string_view op, const ScanSettings& scan, size_t axes) {
@@ -97,6 +114,7 @@ ScanSettings checked(std::string_view op, const Network& network, ScanSettings s
          settings.fields);
   }
   check_columns(op, settings);
+  check_adjustments(op, settings);
   if (network.is_detector() && settings.output.empty()) {
     check_detector(op, settings);
     return settings;

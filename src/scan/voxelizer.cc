@@ -8,6 +8,7 @@
 #include "base/check.h"
 #include "base/interrupt.h"
 #include "base/real.h"
+#include "scan/adjust.h"
 #include "scan/rows.h"
 #include "scan/select.h"
 #include "scan/settings.h"
@@ -145,7 +146,7 @@ Voxelizer::Voxelizer(std::string_view op, const Context& context, const Network&
       context_(context),
       network_(network),
       scan_(settings_of(op, network)),
-      table_(std::move(table)),
+      table_(moved_points(context, scan_, std::move(table))),
       operation_(context.stream(), op, {&table_.points}, {}),
       placement_(scan_.bounds
                      ? bounded_grid(op, scan_)
@@ -212,6 +213,9 @@ Voxels Voxelizer::make(const Request& request) const {
     for (int axis = 0; axis < 3; ++axis)
       voxels.origin[axis] = cloud.ruler.start[axis] + cloud.first[axis] * scan_.voxel_size[axis];
   });
+  scale_fields(context_, scan_, voxels.features);
+  // The network then finds the grid as its model does.
+  if (scan_.from_corner && network_.shape()[0] == 0) voxels.shape = network_.shape();
   if (request.point_to_row != nullptr) {
     for_range(stream, each_voxel, NameRows{plan, request.earlier_rows},
               request.point_to_row->view<int32_t>());
@@ -242,11 +246,18 @@ Tensor Voxelizer::no_voxels() const {
 
 Voxels Voxelizer::all() const {
   const Tensor point_to_row = no_voxels();
-  return make({nullptr, scan_.rows == ScanRows::kVoxels, true, &point_to_row});
+  Voxels voxels = make({nullptr, scan_.rows == ScanRows::kVoxels, true, &point_to_row});
+  const Dims lowered = anchor_rows(context_, scan_, voxels.features, voxels.coords);
+  for (size_t i = 0; i < lowered.size(); ++i) {
+    const int axis = scan_.axes[i] - 'x';
+    voxels.origin[axis] += static_cast<double>(lowered[i]) * scan_.voxel_size[axis];
+  }
+  return voxels;
 }
 
 NetworkInput Voxelizer::input() const {
   const Voxels voxels = make({.by_arrival = sees_order()});
+  anchor_rows(context_, scan_, voxels.features, voxels.coords);
   return {voxels.features, voxels.coords, voxels.shape, 1};
 }
 

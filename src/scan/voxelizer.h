@@ -32,7 +32,8 @@ class Voxelizer {
   /// The same rows in the order that spares the network a sort.
   NetworkInput input() const;
 
-  /// The same rows in some order, with the scratch of about `share_size` points.
+  /// The same rows in some order, with the scratch of about `share_size` points. They are not yet
+  /// anchored.
   Survey in_shares(int64_t share_size) const;
 
  private:

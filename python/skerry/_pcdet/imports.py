@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from skerry._absent import optional, source_of
+from skerry._absent import optional, source_of, unscripted
 from skerry._old_checkpoints import as_zip
 
 _OLD_NAMES = {"int": int, "float": float, "bool": bool, "object": object}
@@ -45,23 +45,10 @@ def _defer(module: ModuleType, error: Exception) -> None:
 
 
 @contextlib.contextmanager
-def _unscripted(source: str) -> Iterator[None]:
-    """Where PyTorch no longer has TorchScript, a function that asks for it runs as Python."""
-    if "@torch.jit.script" not in source or hasattr(torch.jit, "script"):
-        yield
-        return
-    vars(torch.jit)["script"] = lambda function: function
-    try:
-        yield
-    finally:
-        del vars(torch.jit)["script"]
-
-
-@contextlib.contextmanager
 def adapting(module: ModuleType) -> Iterator[None]:
     source = source_of(module)
     try:
-        with optional(source, "SharedArray"), _unscripted(source):
+        with optional(source, "SharedArray"), unscripted(module):
             yield
     except Exception as error:
         if not _DATA_SET.fullmatch(module.__name__):

@@ -1,1 +1,1 @@
-"""What `skerry convert` does: one network, from points to boxes, of another project's model."""
+"""What `skerry convert` does: another project's model as one network, from points to results."""

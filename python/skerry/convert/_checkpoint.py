@@ -21,6 +21,7 @@ _COUNTERS = ("num_batches_tracked", "global_step")
 _PASSED_OVER = [
     "builtins.getattr",
     "mmengine.logging.history_buffer.HistoryBuffer",
+    "pointcept.utils.scheduler.OneCycleLR",
     "numpy.dtype",
     "numpy.ndarray",
     *(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 import skerry as sk
+from skerry.convert import _pointcept
 from skerry.convert._checkout import explaining
 from skerry.convert._checkpoint import load_checkpoint
 from skerry.convert._compare import BoxesDifferError, LayersDifferError, compare, turned
@@ -21,7 +22,7 @@ from skerry.convert._replay import Replay
 from skerry.convert._source import Found, Part, Points, Source, UnconvertibleError
 from skerry.scans._detector_points import detector_points, open_for_detector
 from skerry.scans._errors import naming
-from skerry.scans._read import Columns
+from skerry.scans._read import Columns, read_points
 
 # By the config's suffix. Each module has `load(config) -> Source`.
 _PROJECTS = {".yaml": "_openpcdet", ".yml": "_openpcdet", ".py": "_mmdet3d"}
@@ -34,6 +35,8 @@ def convert(
     for path in (config, checkpoint, example):
         with naming(path):
             path.open("rb").close()
+    if config.suffix.lower() == ".py" and _pointcept.is_its_config(config):
+        return _pointcept.convert(config, checkpoint, example, trust, columns)
     source = load_source(config)
     points = read_scan(example, blank_network(source.scan), columns)
     with naming(checkpoint):
@@ -45,6 +48,8 @@ def convert(
 def read_scan(path: Path, network: sk.Network, columns: Columns) -> Points:
     scan = network.scan
     assert scan is not None
+    if scan.from_corner:
+        return read_points(path, scan.columns, columns=columns)
     with naming(path):
         opened = open_for_detector(path, scan.columns, columns)
         return detector_points(opened, scan.columns, scan.used_columns)

@@ -55,8 +55,10 @@ class Grid:
     def __init__(self, network: sk.Network) -> None:
         settings = settings_of(network)
         try:
-            if len(settings.axes) != 3 or getattr(settings, "max_voxels", None):
+            if len(settings.axes) != 3 or settings.max_voxels:
                 raise ValueError("it takes only the first voxels, or pillars")
+            if settings.from_corner or settings.centre_rows or settings.centre != "none":
+                raise ValueError("it measures from the middle or the corner of the whole scan")
             order = slice(None, None, -1 if settings.axes == "zyx" else 1)
             self.reach, self.stride = np.array([network.reach, network.stride], float)[:, order]
         except ValueError as error:

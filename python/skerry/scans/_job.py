@@ -154,10 +154,11 @@ class Job:
                 points, own = self.neighbourhood.gather(rims)
             labels = label_points(network, points, options.tile_size, progress)[own]
             sketch = sketch_of(points[own], labels) if self.run.draws else None
+            blocks = _about_blocks(settings, len(points), options.tile_size)
             del points
             confusion = None if truth is None else truth.compare(twin.scan, labels)
         twin.write(labels, sign)
-        return Outcome(_count_labels(labels, settings.classes), sketch, confusion)
+        return Outcome(_count_labels(labels, settings.classes) + blocks, sketch, confusion)
 
     def _detect(self, network: sk.Network, sign: Sign) -> Outcome:
         options, sketch = self.run.options, None
@@ -199,3 +200,13 @@ def _count_labels(labels: Labels, classes: list[str]) -> str:
     totals = np.sum([np.bincount(labels[span], minlength=256) for span in spans(len(labels))], 0)
     counts = [f"{totals[n]} {names.get(n, f'of class {n}')}" for n in totals.nonzero()[0]]
     return f"{len(labels)} points: {', '.join(counts)}".removesuffix(": ")
+
+
+def _about_blocks(settings: sk.ScanSettings, points: int, tile_size: int) -> str:
+    if settings.block_margin is None or points <= tile_size:
+        return ""
+    margin = settings.block_margin * settings.voxel_size[0]
+    return (
+        f". The network's reach is the whole scan, so past {tile_size:,} voxels it labels blocks "
+        f"of that size, which overlap by {margin:g} m"
+    )

@@ -24,8 +24,9 @@ def check_place(
                 f"no point is within the model's bounds {settings.bounds}: give --origin"
             )
     elif origin is None:
+        moved = {"none": "", "middle": "xy", "floor": "xyz"}[settings.centre]
         for column, name in enumerate(settings.columns):
-            if name.lower() in AXES and name in settings.fields:
+            if name.lower() in AXES and name in settings.fields and name.lower() not in moved:
                 _refuse_far(name, points[:: len(points) // 10_000 + 1, column])
 
 

@@ -26,7 +26,16 @@ from skerry.torch._hsigmoid_module import HSigmoidLoss
 from skerry.torch._merge import MergedSites, merge_sites
 from skerry.torch._network import Network, SparseOutput, export_onnx
 from skerry.torch._optimizers import SGD, Adam, Lamb, RowwiseAdagrad
+from skerry.torch._patches import patch_attention
 from skerry.torch._pattern_ops import additive_scores, sddmm, sparse_softmax, spmm
+from skerry.torch._points import (
+    Neighbours,
+    farthest_points,
+    knn,
+    radius_search,
+    segment_reduce,
+    serialize,
+)
 from skerry.torch._pool import pool_rows, sparse_avg_pool, sparse_max_pool, sparse_sum_pool
 from skerry.torch._rows import to_selected_rows, to_sparse_coo
 
@@ -47,6 +56,7 @@ __all__ = [
     "HSigmoidLoss",
     "Lamb",
     "MergedSites",
+    "Neighbours",
     "Network",
     "RowwiseAdagrad",
     "SAGEConv",
@@ -60,13 +70,19 @@ __all__ = [
     "dense_to_sparse",
     "export",
     "export_onnx",
+    "farthest_points",
     "hsigmoid_loss",
+    "knn",
     "merge_sites",
     "nms",
+    "patch_attention",
     "points_in_boxes",
     "points_in_each_box",
     "pool_rows",
+    "radius_search",
     "sddmm",
+    "segment_reduce",
+    "serialize",
     "sparse_attention",
     "sparse_avg_pool",
     "sparse_conv",

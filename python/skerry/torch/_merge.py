@@ -40,17 +40,24 @@ def merge_sites(
     axes: Sequence[int] | None = None,
     scales: Sequence[int] | None = None,
     shape: Sequence[int] | None = None,
+    cell: int | Sequence[int] | None = None,
+    from_lowest: bool = False,
 ) -> MergedSites:
     """The distinct sites of a `SparseConvTensor` whose coordinates repeat, or of a list of them.
 
     Each part's coordinates are multiplied by its entry of `scales`, and only the spatial `axes`
-    are kept. By default `shape` is the first part's grid on those axes, times its scale.
+    are kept. By default `shape` is the first part's grid on those axes, times its scale. With
+    `cell`, coordinates are divided by that instead, and cells start at 0 or `from_lowest` ones.
     """
     parts = [*parts] if isinstance(parts, list | tuple) else [parts]
     if not parts or not all(hasattr(part, "spatial_shape") for part in parts):
         raise TypeError("merge_sites: parts must be a SparseConvTensor, or a list of them")
-    given = {"axes": axes, "scales": scales, "shape": shape}
-    fields = {key: [*map(operator.index, own)] for key, own in given.items() if own is not None}
+    if (from_lowest and cell is None) or (cell is not None and (scales or shape)):
+        raise ValueError("merge_sites: from_lowest needs a cell, which takes no scales or shape")
+    cells = [cell] * len(axes or parts[0].spatial_shape) if isinstance(cell, int) else cell
+    given = {"axes": axes, "scales": scales, "shape": shape, "cell": cells}
+    fields: dict[str, Any] = {"from_lowest": True} if from_lowest else {}
+    fields |= {key: [*map(operator.index, own)] for key, own in given.items() if own is not None}
     coords, *indices = _merge(parts, fields)
     return MergedSites(coords, moves_of(parts, fields)[2], indices)
 
@@ -65,7 +72,11 @@ def moves_of(parts: list[Any], fields: dict[str, list[int]]) -> tuple[list[int],
         raise ValueError(f"merge_sites: axes must be among the parts' {len(grid)}, got {axes}")
     if len(scales) != len(parts) or min(scales) < 1:
         raise ValueError(f"merge_sites: scales must be {len(parts)} positive numbers, got {scales}")
-    shape = fields.get("shape", [grid[axis] * scales[0] for axis in axes])
+    cell = fields.get("cell", [1] * len(axes))
+    if len(cell) != len(axes) or min(cell) < 1:
+        raise ValueError(f"merge_sites: cell must be {len(axes)} positive numbers, got {cell}")
+    sides = (-(-grid[axis] // size) for axis, size in zip(axes, cell, strict=True))
+    shape = fields.get("shape", [side * scales[0] for side in sides])
     if len(shape) != len(axes):
         raise ValueError(f"merge_sites: shape must have {len(axes)} axes, got {shape}")
     return axes, scales, shape
@@ -83,6 +94,9 @@ def _merge(parts: list[Any], fields: dict[str, list[int]]) -> tuple[Tensor, ...]
             for part, scale in zip(parts, scales, strict=True)
         ]
     )
+    if fields.get("from_lowest") and len(parts[0].indices):
+        moved[:, 1:] -= moved[: len(parts[0].indices), 1:].amin(0)
+    moved[:, 1:] //= moved.new_tensor(fields.get("cell", 1))
     outside = ((moved[:, 1:] < 0) | (moved[:, 1:] >= moved.new_tensor(shape))).any(1)
     if (fields or len(parts) > 1) and outside.any():
         site = moved[outside][0].tolist()

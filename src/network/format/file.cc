@@ -85,6 +85,14 @@ std::optional<ScanSettings> read_scan(const Safetensors& file) {
     scan.crop = with_largest_as(read_numbers<6>(fields, "crop"), DBL_MAX, HUGE_VAL);
   if (fields.has("rows")) scan.rows = static_cast<ScanRows>(fields.choice("rows", scan::kScanRows));
   if (fields.has("columns")) scan.scan_columns = fields.texts("columns");
+  if (fields.has("clip"))
+    scan.clip = with_largest_as(read_numbers<6>(fields, "clip"), DBL_MAX, HUGE_VAL);
+  if (fields.has("centre"))
+    scan.centre = static_cast<ScanCentre>(fields.choice("centre", scan::kScanCentres));
+  if (fields.has("scales")) scan.scales = fields.numbers("scales");
+  scan.centre_rows = fields.has("centre_rows") && fields.flag("centre_rows");
+  scan.from_corner = fields.has("from_corner") && fields.flag("from_corner");
+  if (fields.has("block_margin")) scan.block_margin = fields.size("block_margin");
   fields.finish();
   return scan;
 }
@@ -102,6 +110,13 @@ std::string scan_json(const ScanSettings& scan) {
   if (scan.crop) json["crop"] = with_largest_as(*scan.crop, HUGE_VAL, DBL_MAX);
   if (scan.rows != ScanRows::kVoxels) json["rows"] = scan::kScanRows[static_cast<int>(scan.rows)];
   if (!scan.scan_columns.empty()) json["columns"] = scan.scan_columns;
+  if (scan.clip) json["clip"] = with_largest_as(*scan.clip, HUGE_VAL, DBL_MAX);
+  if (scan.centre != ScanCentre::kOff)
+    json["centre"] = scan::kScanCentres[static_cast<int>(scan.centre)];
+  if (!scan.scales.empty()) json["scales"] = scan.scales;
+  if (scan.centre_rows) json["centre_rows"] = true;
+  if (scan.from_corner) json["from_corner"] = true;
+  if (scan.block_margin) json["block_margin"] = *scan.block_margin;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -38,6 +38,7 @@ class InputSites final : public Op, public Input {
   }
 
   bool follows_coords() const { return !margin_.empty() || needs_shape_; }
+  const Dims& margin() const { return margin_; }
 
   Types result_types(const Operands& operands) const override {
     operands.check_count(0);
@@ -273,6 +274,7 @@ Signature signature_of(const Graph& graph) {
       signature.entries.push_back({{input->name, columns, DType::kInt32, is_coords}, {}});
       if (!is_coords) continue;
       signature.follows_coords = node.as<InputSites>()->follows_coords();
+      signature.margin = node.as<InputSites>()->margin();
       signature.shape = signature.follows_coords ? Dims(sites->axes()) : sites->shape;
       continue;
     }

@@ -32,6 +32,7 @@ struct Signature {
   int64_t in_channels = 0;
   Dims shape = {};              ///< As `Network::shape` gives it.
   bool follows_coords = false;  ///< Whether each run finds its own grid, unless it is given one.
+  Dims margin = {};  ///< What it then adds to the largest coordinates, if that is its rule.
 };
 
 /// Throws unless the graph has "features", with a row for each of "coords".

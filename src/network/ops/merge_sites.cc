@@ -19,6 +19,10 @@ class MergeSites final : public Op {
     if (attributes.has("scales")) scales_ = attributes.integers("scales", 1);
     if (attributes.has("origin")) origin_ = attributes.integers("origin", -kMaxRows);
     if (attributes.has("stride")) stride_ = attributes.integers("stride", 1);
+    if (attributes.has("cell")) cell_ = attributes.integers("cell", 1);
+    from_lowest_ = attributes.has("from_lowest") && attributes.flag("from_lowest");
+    if (cell_ ? scales_ || attributes.has("shape") : from_lowest_)
+      fail(attributes.where, "'from_lowest' needs a 'cell', which takes no 'scales' or 'shape'");
     if (attributes.has("shape"))
       shape_ = conv::Grid::checked(attributes.where, attributes.sizes("shape")).shape();
   }
@@ -54,7 +58,9 @@ class MergeSites final : public Op {
   }
 
  private:
-  bool stays_put(size_t operands) const { return operands == 1 && !axes_ && !scales_ && !shape_; }
+  bool stays_put(size_t operands) const {
+    return operands == 1 && !axes_ && !scales_ && !shape_ && !cell_;
+  }
   int64_t scale_of(size_t operand) const { return scales_ ? (*scales_)[operand] : 1; }
 
   Dims axes_of(const Dims& shape) const {
@@ -71,10 +77,12 @@ class MergeSites final : public Op {
       if (other.size() != grids[0].size())
         fail(where, "its inputs have {} and {} axes", grids[0].size(), other.size());
     }
+    if (cell_ && cell_->size() != axes.size()) fail(where, "'cell' must have {} axes", axes.size());
     Dims shape;
     for (const int64_t axis : axes) {
-      shape.push_back(static_cast<int64_t>(
-          std::min<__int128_t>(__int128_t{grids[0][axis]} * scale_of(0), INT64_MAX)));
+      const int64_t cells = (grids[0][axis] - 1) / (cell_ ? (*cell_)[shape.size()] : 1) + 1;
+      shape.push_back(
+          static_cast<int64_t>(std::min<__int128_t>(__int128_t{cells} * scale_of(0), INT64_MAX)));
     }
     shape = conv::Grid::checked(where, shape_.value_or(shape)).shape();
     if (shape.size() != axes.size()) fail(where, "'shape' must have {} axes", axes.size());
@@ -90,18 +98,28 @@ class MergeSites final : public Op {
     return static_cast<int64_t>(std::clamp<__int128_t>(highest + 1, 0, INT64_MAX));
   }
 
+  Dims origin_for(const Frame& frame, const Dims& axes) const {
+    Dims origin = origin_.value_or(Dims(axes.size(), 0));
+    if (!from_lowest_) return origin;
+    frame.allow_wait("its cells start at the lowest coordinates");
+    const conv::Box box = conv::Box::around(frame.context(), frame.level(0).side.coords);
+    for (size_t i = 0; i < axes.size(); ++i) origin[i] = static_cast<int64_t>(box.low[1 + axes[i]]);
+    return origin;
+  }
+
   void run(Frame& frame) const {
     const std::string_view where = frame.where();
     const Level& lead = frame.level(0);
     const Dims axes = axes_of(lead.shape);
     std::vector<Dims> grids;
     std::vector<conv::MovedSites> parts;
+    const Dims origin = origin_for(frame, axes);
+    const Dims stride = cell_.value_or(stride_.value_or(Dims(axes.size(), 1)));
     int64_t batch_size = 0;
     for (size_t i = 0; i < frame.size(); ++i) {
       const Level& part = frame.level(i);
       grids.push_back(part.shape);
-      parts.push_back({part.side.coords, axes, origin_.value_or(Dims(axes.size(), 0)),
-                       stride_.value_or(Dims(axes.size(), 1)), scale_of(i)});
+      parts.push_back({part.side.coords, axes, origin, stride, scale_of(i)});
       batch_size = std::max(batch_size, batch_size_of(frame, part));
     }
     const bool is_in_order = stays_put(frame.size());
@@ -126,6 +144,8 @@ class MergeSites final : public Op {
   std::optional<Dims> origin_;
   std::optional<Dims> stride_;
   std::optional<Dims> shape_;
+  std::optional<Dims> cell_;
+  bool from_lowest_ = false;
 };
 
 const Registration kMergeSites("merge_sites", make_op<MergeSites>);

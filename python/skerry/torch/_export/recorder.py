@@ -16,6 +16,7 @@ from skerry.torch._export import (
     map_resizing,
     masks,
     merge_rules,
+    patch_rules,
     row_ops,
     sparse_ops,
     views,
@@ -44,6 +45,7 @@ __all__ = [
     "map_layers",
     "map_resizing",
     "merge_rules",
+    "patch_rules",
     "sparse_ops",
 ]  # They fill the tables.
 
