@@ -80,6 +80,9 @@ def _serve(folder: Path, side: str, data: Path) -> None:
     drop_ins = ["torch_scatter", "torch_cluster", "flash_attn", "pointcept", "cuda"]
     model, pipeline, _ = build(Path((folder / "config").read_text()), drop_ins)
     model.load_state_dict(torch.load(folder / "model.pth")["state_dict"])
+    for module in model.modules():
+        if hasattr(module, "indice_key"):
+            module.training = True  # Only then does spconv add a bias on the CPU.
     given = pipeline.input_for(points)
     with InFloat32():
         return serve(lambda: model(dict(given)))

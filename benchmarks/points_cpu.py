@@ -35,7 +35,7 @@ def race_neighbours(bench: Bench) -> None:
     works = {
         "knn": lambda own: sk.knn(own, own, 16),
         "radius_search": lambda own: sk.radius_search(own, own, 0.2, 16),
-        "farthest_points": lambda own: sk.farthest_points(own, len(own) // 16),
+        "4,096 farthest points": lambda own: sk.farthest_points(own, 4096),
     }
     for op, work in works.items():
         sizes = {"few": points, "many": wide}

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from skerry.torch_scatter._groups import Groups
+from skerry.torch_scatter._rows import scattered_rows
 
 
 def groups_for(
@@ -48,6 +49,14 @@ def reduced(groups: Groups, src: Tensor, start: Tensor | None, reduce: str) -> T
     return total.to(src.dtype)
 
 
+def _scatter(
+    op: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, reduce: str
+) -> Tensor:
+    if out is None and (rows := scattered_rows(src, index, dim, size, reduce)) is not None:
+        return rows
+    return into(out, reduced(groups_for(op, src, index, dim, out, size), src, out, reduce))
+
+
 def scatter(
     src: Tensor,
     index: Tensor,
@@ -57,8 +66,7 @@ def scatter(
     reduce: str = "sum",
 ) -> Tensor:
     """Entry g along `dim` reduces the entries of `src` whose index is g, and `out` if given."""
-    groups = groups_for("scatter", src, index, dim, out, dim_size)
-    return into(out, reduced(groups, src, out, reduce))
+    return _scatter("scatter", src, index, dim, out, dim_size, reduce)
 
 
 def scatter_sum(
@@ -68,8 +76,7 @@ def scatter_sum(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    groups = groups_for("scatter_sum", src, index, dim, out, dim_size)
-    return into(out, reduced(groups, src, out, "sum"))
+    return _scatter("scatter_sum", src, index, dim, out, dim_size, "sum")
 
 
 def scatter_mul(
@@ -79,8 +86,7 @@ def scatter_mul(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    groups = groups_for("scatter_mul", src, index, dim, out, dim_size)
-    return into(out, reduced(groups, src, out, "mul"))
+    return _scatter("scatter_mul", src, index, dim, out, dim_size, "mul")
 
 
 def scatter_mean(
@@ -90,8 +96,7 @@ def scatter_mean(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    groups = groups_for("scatter_mean", src, index, dim, out, dim_size)
-    return into(out, reduced(groups, src, out, "mean"))
+    return _scatter("scatter_mean", src, index, dim, out, dim_size, "mean")
 
 
 def scatter_min(

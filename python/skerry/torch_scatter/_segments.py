@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from skerry.torch_scatter._groups import Groups, check_index
+from skerry.torch_scatter._rows import segmented_rows
 from skerry.torch_scatter._scatter import groups_for, into, reduced
 
 Pair = tuple[Tensor, Tensor]
@@ -51,6 +52,8 @@ def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
     """`out` is overwritten."""
+    if (rows := segmented_rows(src, indptr, reduce)) is not None:
+        return into(out, rows)
     groups = _segments("segment_csr", src, indptr)
     return into(out, _without_the_last(groups, reduced(groups, src, None, reduce)))
 

@@ -49,6 +49,7 @@ class Operands {
 
   /// The step that gives it.
   const Node& maker_of(size_t operand) const;
+  Operands of_maker(size_t operand) const { return {graph_, maker_of(operand)}; }
 
   /// Any value of the graph so far.
   const Type& type_of(ValueId value) const;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "network/graph/graph.h"
+#include "network/ops/product.h"
 #include "network/run/frame.h"
 #include "network/run/setup.h"
 #include "ops/points/curves.h"
@@ -48,6 +49,14 @@ class CurveOrder final : public Op {
   int64_t shift_;
 };
 
+/// The error of such an input is several times what bfloat16 would add.
+bool comes_from_int8(const Operands& operands) {
+  const Node& maker = operands.maker_of(0);
+  const Node& source = maker.label == "rotate_heads" ? operands.of_maker(0).maker_of(0) : maker;
+  const auto* product = source.as<Product>();
+  return product != nullptr && product->is_integer();
+}
+
 class PatchAttention final : public Op {
  public:
   explicit PatchAttention(Attributes& attributes)
@@ -72,13 +81,16 @@ class PatchAttention final : public Op {
 
   Reach reach(const ReachQuery& query) const override { return along_whole_scan(query); }
 
-  Kernel prepare(const Setup& /*setup*/) const override {
-    return [this](Frame& frame) {
+  Kernel prepare(const Setup& setup) const override {
+    const bool may_round =
+        setup.feature_dtype == DType::kBFloat16 || comes_from_int8(setup.operands);
+    return [this, may_round](Frame& frame) {
       const auto patches =
           points::cut_patches(frame.context(), frame.level(0).side.coords, patch_, shrinks_);
       const Tensor out = frame.result();
       points::attend_in_patches(frame.context(),
-                                {frame.tensor(0), frame.tensor(1), heads_, scale_, out}, patches);
+                                {frame.tensor(0), frame.tensor(1), heads_, scale_, out, may_round},
+                                patches);
       for (const points::Patch& patch : patches) {
         frame.flops += 4.0 * static_cast<double>((patch.end - patch.first_query) * out.shape()[1]) *
                        static_cast<double>(patch.end - patch.first_key);

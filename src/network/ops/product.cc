@@ -72,7 +72,8 @@ Types Product::result_types(const Operands& operands) const {
   if (is_integer() && checked_product(leading).value_or(INT64_MAX) > conv::kMaxIntegerTerms)
     operands.fail("an int8 sum may have at most {} terms", conv::kMaxIntegerTerms);
   own_.check(operands, weight_.shape.back());
-  return {stages_.result_type(operands, on, weight_.shape.back())};
+  const RowsType type = stages_.result_type(operands, on, weight_.shape.back());
+  return {tail_.is_empty() ? type : tail_.result_type(operands, on, type.channels)};
 }
 
 Reach Product::reach(const ReachQuery& query) const {
@@ -90,7 +91,11 @@ Kernel Product::prepare(const Setup& setup) const {
   const auto tiled = has_pairs_ ? weight_for_tiles(setup, *weight) : nullptr;
   return [this, stages, tail, weight, tiled](Frame& frame) {
     const Context& context = frame.context();
-    const Tensor out = frame.result();
+    const Tensor result = frame.result();
+    const bool writes_parts = tail && is_integer() && !has_pairs_ && context.device() == cpu();
+    const bool needs_real = tail_.quantize && !writes_parts;
+    const Tensor out =
+        needs_real ? Tensor::empty(context, result.shape(), DType::kFloat32) : result;
     conv::RowProduct product{
         .a = frame.tensor(0),
         .b = weight->data,
@@ -100,7 +105,11 @@ Kernel Product::prepare(const Setup& setup) const {
         .packed = weight.get(),
         .a_overflow = frame.overflow(0),
         .residual_overflow = frame.overflow(residual()),
-        .out_overflow = frame.result_overflow()};
+        .out_overflow = needs_real ? std::nullopt : frame.result_overflow()};
+    const auto write_part = [&](const conv::RealPart& part) {
+      if (tail) tail->map_part(part, out);
+    };
+    if (writes_parts) product.write_part = write_part;
     const auto finish = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
       if (tail) tail->map_part(out, row, rows, column, columns);
     };
@@ -109,11 +118,12 @@ Kernel Product::prepare(const Setup& setup) const {
       products = maps::multiply_in_tiles(context, *frame.cell_pairs(1), *tiled, product);
     } else {
       const conv::Plan* const plan = has_pairs_ ? &frame.pairs(1) : nullptr;
-      if (tail && context.device() == cpu()) product.after_tile = finish;
+      if (tail && !is_integer() && context.device() == cpu()) product.after_tile = finish;
       conv::multiply_rows(context, plan, product);
       if (plan != nullptr) products = plan->num_pairs;
     }
-    if (tail && !product.after_tile) tail->map(context, rowwise::RowsView::of(out), {}, out);
+    if (tail && !product.after_tile && !writes_parts)
+      tail->map(context, rowwise::RowsView::of(out), {}, result, {.out = frame.result_overflow()});
     frame.flops = 2.0 * static_cast<double>(products) *
                   static_cast<double>(weight->depth() * weight->columns());
   };
@@ -128,7 +138,8 @@ std::shared_ptr<const Op> Product::followed_by(const Stages& next, bool is_narro
     return fused;
   }
   const std::optional<Stages> tail = tail_.then(next);
-  if (!tail || is_integer() || next.is_binary() || next.quantize) return nullptr;
+  if (!tail || next.is_binary() || stages_.quantize) return nullptr;
+  if (is_integer() ? has_pairs_ : next.quantize.has_value()) return nullptr;
   fused->tail_ = *tail;
   return fused;
 }

@@ -37,7 +37,7 @@ class Product final : public Staged {
   AffineTensors own_;
   std::optional<double> error_;
   Stages stages_;
-  Stages tail_;  // Done in place on the result, while it is in the cache.
+  Stages tail_;  // Done on each part of the result, while it is in the cache.
 };
 
 /// Whether the epilogue of a convolution can do that: it has no function but a residual's sum.

@@ -100,6 +100,30 @@ void DeviceStages::map(const Context& context, const rowwise::RowsView& x,
       sum_dtype_, [&]<class Sum>() { rowwise::map_rows(context, job<Sum>(x, y, out), overflows); });
 }
 
+void DeviceStages::map_standardised(const Context& context, double epsilon, const Tensor& x,
+                                    const rowwise::RowsView& y, const Tensor& out,
+                                    const rowwise::MapOverflows& overflows) const {
+  visit_dtype<float, double>(sum_dtype_, [&]<class Sum>() {
+    rowwise::MapJob<Sum> own = job<Sum>(rowwise::RowsView::of(x), y, out);
+    own.epsilon = static_cast<Sum>(epsilon);
+    rowwise::map_rows(context, own, overflows);
+  });
+}
+
+void DeviceStages::map_part(const conv::RealPart& part, const Tensor& out) const {
+  rowwise::MapJob<float> own = job<float>({part.values, part.stride}, {}, out);
+  own.out.data = static_cast<std::byte*>(own.out.data) +
+                 (part.row * own.out.stride + part.column) * itemsize(out.dtype());
+  for (const float** vector : {&own.scale, &own.shift, &own.out_factor}) {
+    if (*vector != nullptr) *vector += part.column;
+  }
+  rowwise::map_part(own, 0, part.rows, 0, part.columns, {.out = part.excess});
+  for (Excess& excess : *part.excess) {
+    excess.row += static_cast<int32_t>(part.row);
+    excess.column += static_cast<int32_t>(part.column);
+  }
+}
+
 void DeviceStages::map_part(const Tensor& out, int64_t row, int64_t rows, int64_t column,
                             int64_t columns) const {
   visit_dtype<float, double>(sum_dtype_, [&]<class Sum>() {

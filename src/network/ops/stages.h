@@ -72,6 +72,14 @@ class DeviceStages {
   void map(const Context& context, const rowwise::RowsView& x, const rowwise::RowsView& y,
            const Tensor& out, const rowwise::MapOverflows& overflows = {}) const;
 
+  /// The same after a layer norm of whole rows, where a `MapJob` can have one.
+  void map_standardised(const Context& context, double epsilon, const Tensor& x,
+                        const rowwise::RowsView& y, const Tensor& out,
+                        const rowwise::MapOverflows& overflows) const;
+
+  /// From a float32 part into `out`, in the calling thread.
+  void map_part(const conv::RealPart& part, const Tensor& out) const;
+
   /// In place on a part of `out`, in the calling thread.
   void map_part(const Tensor& out, int64_t row, int64_t rows, int64_t column,
                 int64_t columns) const;

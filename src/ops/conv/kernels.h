@@ -36,6 +36,17 @@ struct Epilogue {
 /// Takes the first row, the rows, the first column and the columns of a part of the output.
 using AfterTile = FunctionRef<void(int64_t, int64_t, int64_t, int64_t)>;
 
+/// A part of an int8 product's result, in float32 scratch.
+struct RealPart {
+  float* values;
+  int64_t stride;
+  int64_t row;
+  int64_t rows;
+  int64_t column;
+  int64_t columns;
+  std::vector<Excess>* excess;  ///< An empty list, for that of the output.
+};
+
 /// Rows of `a` times matrices of `b`, whose depth may be 0.
 struct RowProduct {
   Tensor a;                  ///< [rows, depth]
@@ -59,6 +70,9 @@ struct RowProduct {
   /// Called by the thread that has just written a part, with positions for rows. It is for the
   /// CPU's inline stream.
   std::optional<AfterTile> after_tile = {};
+
+  /// Writes each part of `out`, for int8 on the CPU where there is no plan.
+  std::optional<FunctionRef<void(const RealPart&)>> write_part = {};
 };
 
 /// Sums of outer products of rows of `a` and of `b`. There may be no rows.

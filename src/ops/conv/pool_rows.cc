@@ -12,6 +12,7 @@
 #include "ops/conv/strip.h"
 #include "ops/primitives.h"
 #include "skerry/conv/sparse_pool.h"
+#include "skerry/iterator/loops.h"
 #include "skerry/runtime/for_range.h"
 #include "tensor/operands.h"
 
@@ -23,6 +24,7 @@ using conv::Strip;
 
 constexpr std::string_view kPoolRows = "pool_rows";
 constexpr int64_t kBand = 256;
+constexpr int64_t kRowsAhead = 12;
 
 template <class Index>
 struct MakeGroupKey {
@@ -159,6 +161,7 @@ struct Pool {
                     [&](int64_t c) { return band_rows[at + c]; });
         position += kBand;
       } else {
+        if constexpr (kWidth > 1) fetch_early(position + kRowsAhead, strip);
         const int32_t row = sorted.row_at(position++);
         const T* from = features + row * stride + strip.first;
         running.add([&](int64_t c) { return static_cast<SumType<T>>(from[c]); },
@@ -186,6 +189,15 @@ struct Pool {
       winners[at + c] = running.row(c);
   }
 
+  SKERRY_HOST_DEVICE void fetch_early([[maybe_unused]] int64_t position,
+                                      [[maybe_unused]] const Strip<kWidth>& strip) const {
+#ifndef __CUDA_ARCH__
+    if (position >= sorted.size) return;
+    const T* from = features + sorted.row_at(position) * stride + strip.first;
+    for (int64_t c = 0; c < strip.width; c += 64 / sizeof(T)) __builtin_prefetch(from + c);
+#endif
+  }
+
   SiteView sorted;
   const GroupRun* runs;
   uint64_t count;
@@ -199,6 +211,19 @@ struct Pool {
   int64_t out_stride;
   T* out = nullptr;
 };
+
+/// `for_range`, with the CPU's wider vectors. Its stream is inline.
+template <class T, int kWidth, class Accumulator>
+void run_pool(const Context& context, const Range& range,
+              const Pool<T, kWidth, Accumulator>& pool) {
+  if constexpr (kWidth == 1) {
+    for_range(context.stream(), range, pool);
+  } else {
+    const auto loop = detail::vectorised<detail::run_indices<Pool<T, kWidth, Accumulator>>, T>();
+    parallel_for(range.size, range.grain,
+                 [&](int64_t begin, int64_t end) { loop(begin, end, pool); });
+  }
+}
 
 void pool_sorted(std::string_view op, const Context& context, const Tensor& given,
                  const conv::Sites& sorted, Pooling pooling, const Tensor& out,
@@ -229,9 +254,9 @@ void pool_sorted(std::string_view op, const Context& context, const Tensor& give
                                           winners,
                                           out.strides()[0]};
         const int64_t strips = Strip<kWidth>::count(columns);
-        for_range(context.stream(), {bands * strips, op, 8}, pool);
+        run_pool(context, {bands * strips, op, 8}, pool);
         pool.out = out.mutable_data<T>();
-        for_range(context.stream(), {count * strips, op, 256}, pool);
+        run_pool(context, {count * strips, op, 256}, pool);
       };
       if (pooling == Pooling::kMax && winners == nullptr)
         return pool_with(static_cast<RunningMax<SumType<T>, kWidth>*>(nullptr));

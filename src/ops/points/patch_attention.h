@@ -24,6 +24,9 @@ struct PatchAttention {
   int64_t heads;
   double scale;
   Tensor out;
+
+  /// Whether the factors of its products may be rounded to bfloat16, where that is faster.
+  bool may_round = false;
 };
 
 /// Each batch item of packed `coords`, whose rows ascend by item, is cut into patches of `size`. If

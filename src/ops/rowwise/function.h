@@ -86,13 +86,17 @@ SKERRY_HOST_DEVICE inline float expm1(float x) {
   return std::abs(x) < 0.34F ? expm1_near_zero(x) : exp(x) - 1;
 }
 
-/// The normal distribution function, within 3e-7: formula 7.1.26 of Abramowitz and Stegun.
+/// The normal distribution function, within 4e-7. The fourth root of its tail is a minimax fit,
+/// in an order that keeps the chain of operations short.
 SKERRY_HOST_DEVICE inline float normal_cdf(float x) {
-  const float t = 1 / (1 + 0.231641888F * std::abs(x));
-  const float series =
-      0.127414796F +
-      t * (-0.142248368F + t * (0.710706871F + t * (-0.726576014F + t * 0.530702715F)));
-  const float tail = t * series * exp(-0.5F * x * x);
+  const float t = std::abs(x);
+  const float t2 = t * t;
+  const float t4 = t2 * t2;
+  const float low = (0.840896476F - 0.167736107F * t) + t2 * (-0.0501844291F + 4.61845416e-3F * t);
+  const float high = (3.83049207e-3F - 5.57162526e-5F * t) +
+                     t2 * (-3.00918603e-4F + 5.73676115e-5F * t) - 3.33338665e-6F * t4;
+  const float root = t < 5.6F ? low + t4 * high : 0;
+  const float tail = (root * root) * (root * root);
   return x < 0 ? tail : 1 - tail;
 }
 

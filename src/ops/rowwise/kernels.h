@@ -49,7 +49,13 @@ struct MapJob {
   Sum a = 0;
   Sum b = 0;
   bool relu = false;
+
+  /// If it is not negative, each row of `x` first gets a layer norm. That is for whole rows on the
+  /// CPU, up to `kLongestBlock`.
+  Sum epsilon = -1;
 };
+
+inline constexpr int64_t kLongestBlock = 2048;
 
 /// Of those operands of a `MapJob` that have codes, which have no list of `rows`.
 struct MapOverflows {

@@ -162,6 +162,7 @@ void multiply_codes(const Context& context, const PairSource& pairs, const RowPr
   const std::vector<Excess> residual_excess = excess_in(product.residual_overflow);
   const int64_t terms_each = a_excess.is_empty() && residual_excess.empty() ? 0 : 2 * tile_size;
   Buffer<float> extra_terms(context, workers * terms_each);
+  Buffer<float> parts(context, product.write_part ? workers * tile_size : 0);
   std::vector<std::vector<Excess>> out_excess(tasks);
   parallel_for(tasks, 1, workers, [&](int64_t task, int64_t, int worker) {
     const TilePairs tile(pairs, task / strips.count());
@@ -186,7 +187,12 @@ void multiply_codes(const Context& context, const PairSource& pairs, const RowPr
     // Only now, when the tile's pairs and weights are in the cache.
     extras.add_products(kernel, a_excess, first_matrix(packed, column));
     extras.add_residuals(residual_excess);
+    if (!product.write_part) return kernel.finish(job);
+    float* const part = parts.data() + worker * tile_size;
+    job.out = {{reinterpret_cast<std::byte*>(part), job.columns * int64_t{sizeof(float)}}};
     kernel.finish(job);
+    (*product.write_part)(
+        {part, job.columns, tile.first_row, tile.rows, column, job.columns, &out_excess[task]});
   });
   if (product.out_overflow) product.out_overflow->assign(out_excess);
 }

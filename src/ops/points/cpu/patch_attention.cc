@@ -7,6 +7,7 @@
 #include "ops/points/patch_attention.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numbers>
 
 #include "base/math.h"
@@ -72,32 +73,83 @@ HWY_INLINE Vector power_of_two(Vector given) {
 #endif
 }
 
-/// One head of one patch. A block's arrays are [..., kQueries].
+/// Products in float32. A word holds one factor.
+struct InFloat32 : simd::Fma<float> {
+  static HWY_INLINE Vector weight_of(Vector score) { return power_of_two(score); }
+
+  /// A word for each lane, from those of consecutive steps.
+  static HWY_INLINE Vector pack(const Vector (&steps)[1]) { return steps[0]; }
+
+  static HWY_INLINE Vector add_to(Vector total, Vector words) { return hn::Add(total, words); }
+};
+
+#if HWY_TARGET == HWY_AVX3
+/// A word holds the factors of two steps.
+struct InBfloat16 : simd::Bfloat16Dot {
+  /// 2^score, within 0.2%. The products take a subnormal for 0.
+  static HWY_INLINE Vector weight_of(Vector score) {
+    const Tag d;
+    const Vector part{_mm512_reduce_ps(score.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+    const Vector line = hn::MulAdd(part, hn::Set(d, 0.33718944F), hn::Set(d, 0.65763628F));
+    const Vector power = hn::MulAdd(line, part, hn::Set(d, 1.0017247F));
+    return Vector{_mm512_maskz_scalef_ps(0xffff, power.raw, score.raw)};
+  }
+
+  /// It cuts them short. Weights are divided by their own total, which takes out the bias.
+  static HWY_INLINE Vector pack(const Vector (&steps)[2]) {
+    const hn::RebindToUnsigned<Tag> words;
+    const auto low = hn::ShiftRight<16>(hn::BitCast(words, steps[0]));
+    const auto high = hn::BitCast(words, steps[1]);
+    return hn::BitCast(Tag(), hn::OrAnd(low, high, hn::Set(words, 0xffff0000)));
+  }
+
+  static HWY_INLINE Vector add_to(Vector total, Vector words) {
+    const auto ones = hn::Set(hn::RebindToUnsigned<Tag>(), 0x3f803f80);
+    return mul_add(words, hn::BitCast(Tag(), ones), total);
+  }
+};
+#endif
+
+/// Rounded to the nearest factor.
+template <class Math>
+HWY_INLINE Vector as_factor(Vector value) {
+  typename Math::Factor factors[kLanes];
+  simd::store_narrow(value, factors);
+  return simd::load_wide(factors);
+}
+
+/// One head of one patch, in words. A block's arrays are [..., kQueries].
 struct Head {
   /// The last key is stored in whole vectors too.
   static int64_t room_for(int64_t keys, int64_t width) {
-    return round_up(keys * width, kLanes) + kLanes;
+    return round_up((keys + 1) * width, kLanes) + kLanes;
   }
 
   static int64_t floats_for(int64_t keys, int64_t width) {
-    return 2 * room_for(keys, width) + (2 * width + kKeys + 2) * kQueries;
+    return 2 * room_for(keys, width) + (3 * round_up(width, kLanes) + kKeys + 2) * kQueries;
   }
 
-  Head(float* scratch, int64_t key_count, int64_t head_width)
+  Head(float* scratch, int64_t key_count, int64_t head_width, int64_t steps_in_word)
       : count(key_count),
         width(head_width),
+        depth(ceil_div(width, steps_in_word)),
+        padded(round_up(width, kLanes)),
         keys(scratch),
         values(keys + room_for(count, width)),
-        queries(values + room_for(count, width)),
-        sums(queries + width * kQueries),
+        rows(values + room_for(count, width)),
+        queries(rows + padded * kQueries),
+        sums(queries + padded * kQueries),
         totals(sums + width * kQueries),
         tops(totals + kQueries),
         weights(tops + kQueries) {}
 
   int64_t count;
   int64_t width;
-  float* keys;    // [count, width]
-  float* values;  // The same.
+  int64_t depth;  // The words of a key.
+  int64_t padded;
+  float* keys;    // [count, depth]
+  float* values;  // [the words of `count` steps, width]
+  float* rows;    // [kQueries, padded], on their way in or out.
   float* queries;
   float* sums;  // Of weights times values.
   float* totals;
@@ -107,8 +159,8 @@ struct Head {
 
 enum class Pass : uint8_t { kPlain, kFindTops, kLessTops };
 
-/// Sums over `depth` steps, of `kTileRows` broadcast factors times a block's vectors.
-template <int kTileRows>
+/// Sums over `depth` words, of `kTileRows` broadcast ones times a block's vectors.
+template <class Math, int kTileRows>
 HWY_INLINE void multiply(const float* a, int64_t row_stride, int64_t step, const float* b,
                          int64_t depth, Vector (&tile)[kTileRows][kVectors]) {
   const Tag d;
@@ -124,47 +176,58 @@ HWY_INLINE void multiply(const float* a, int64_t row_stride, int64_t step, const
       const Vector factor = hn::Set(d, a[row * row_stride]);
       SKERRY_UNROLL
       for (int v = 0; v < kVectors; ++v)
-        tile[row][v] = hn::MulAdd(factor, columns[v], tile[row][v]);
+        tile[row][v] = Math::mul_add(factor, columns[v], tile[row][v]);
     }
     a += step;
     b += kQueries;
   } while (b != end);
 }
 
-template <Pass kPass>
+template <class Math, Pass kPass>
 struct Weigh {
   template <int kTileRows, int /*kVectors*/>
   static HWY_INLINE void run(int64_t key, const Head& head, int64_t first) {
     const Tag d;
     Vector tile[kTileRows][kVectors];
-    multiply(head.keys + (first + key) * head.width, head.width, 1, head.queries, head.width, tile);
+    multiply<Math>(head.keys + (first + key) * head.depth, head.depth, 1, head.queries, head.depth,
+                   tile);
+    float* const weights = head.weights + key / Math::kDepth * kQueries;
     SKERRY_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      Vector own = kPass == Pass::kPlain ? hn::Zero(d) : hn::Load(d, head.tops + v * kLanes);
-      Vector total = hn::Zero(d);
-      SKERRY_UNROLL
-      for (int row = 0; row < kTileRows; ++row) {
-        if constexpr (kPass == Pass::kFindTops) {
-          own = hn::Max(own, tile[row][v]);
-        } else {
-          const Vector weight =
-              power_of_two(kPass == Pass::kPlain ? tile[row][v] : hn::Sub(tile[row][v], own));
-          hn::Store(weight, d, head.weights + (key + row) * kQueries + v * kLanes);
-          total = row == 0 ? weight : hn::Add(total, weight);
+      Vector top = kPass == Pass::kPlain ? hn::Zero(d) : hn::Load(d, head.tops + v * kLanes);
+      if constexpr (kPass == Pass::kFindTops) {
+        for (int row = 0; row < kTileRows; ++row) top = hn::Max(top, tile[row][v]);
+        hn::Store(top, d, head.tops + v * kLanes);
+      } else {
+        const auto weight_at = [&](int row) SKERRY_INLINE_LAMBDA {
+          if (row >= kTileRows) return hn::Zero(d);
+          return Math::weight_of(kPass == Pass::kPlain ? tile[row][v] : hn::Sub(tile[row][v], top));
+        };
+        Vector total = hn::Zero(d);
+        SKERRY_UNROLL
+        for (int row = 0; row < kTileRows; row += Math::kDepth) {
+          Vector steps[Math::kDepth];
+          SKERRY_UNROLL
+          for (int i = 0; i < Math::kDepth; ++i) steps[i] = weight_at(row + i);
+          const Vector words = Math::pack(steps);
+          hn::Store(words, d, weights + row / Math::kDepth * kQueries + v * kLanes);
+          total = Math::add_to(total, words);
         }
+        float* const place = head.totals + v * kLanes;
+        hn::Store(hn::Add(hn::Load(d, place), total), d, place);
       }
-      float* const place = (kPass == Pass::kFindTops ? head.tops : head.totals) + v * kLanes;
-      hn::Store(kPass == Pass::kFindTops ? own : hn::Add(hn::Load(d, place), total), d, place);
     }
   }
 };
 
+template <class Math>
 struct AddValues {
   template <int kTileRows, int /*kVectors*/>
   static HWY_INLINE void run(int64_t channel, const Head& head, int64_t first, int64_t count) {
     const Tag d;
     Vector tile[kTileRows][kVectors];
-    multiply(head.values + first * head.width + channel, 1, head.width, head.weights, count, tile);
+    multiply<Math>(head.values + first / Math::kDepth * head.width + channel, 1, head.width,
+                   head.weights, ceil_div(count, Math::kDepth), tile);
     SKERRY_UNROLL
     for (int i = 0; i < kTileRows * kVectors; ++i) {
       float* const place = head.sums + channel * kQueries + i * kLanes;
@@ -173,28 +236,35 @@ struct AddValues {
   }
 };
 
+template <class Math>
 HWY_NOINLINE void add_values(const Head& given, int64_t first, int64_t count) {
   const Head head = given;  // A copy, which the stores are known to leave alone.
-  simd::cover_rows<AddValues, kVectors, kRows>(0, head.width, head, first, count);
+  int64_t channel = 0;
+  // A last tile of few rows would wait for its own sums.
+  for (; channel + kRows <= head.width && head.width - channel != kRows + 2; channel += kRows)
+    AddValues<Math>::template run<kRows, kVectors>(channel, head, first, count);
+  simd::cover_rows<AddValues<Math>, kVectors, kRows * 3 / 4>(channel, head.width, head, first,
+                                                             count);
 }
 
-template <Pass kPass>
+template <class Math, Pass kPass>
 HWY_NOINLINE void pass_over_keys(const Head& given) {
   const Head head = given;
   std::fill_n(head.sums, (head.width + 1) * kQueries, 0);
   for (int64_t first = 0; first < head.count; first += kKeys) {
     const int64_t count = std::min(kKeys, head.count - first);
-    // The rare passes take one key at a time, which keeps their code short.
-    simd::cover_rows<Weigh<kPass>, kVectors, kPass == Pass::kPlain ? kRows : 1>(0, count, head,
-                                                                                first);
-    if (kPass != Pass::kFindTops) add_values(given, first, count);
+    // The rare passes take one word at a time, which keeps their code short.
+    constexpr int kAtOnce = kPass == Pass::kPlain ? kRows : Math::kDepth;
+    simd::cover_rows<Weigh<Math, kPass>, kVectors, kAtOnce>(0, count, head, first);
+    if (kPass != Pass::kFindTops) add_values<Math>(given, first, count);
   }
 }
 
 /// Leaves the results in `sums`.
+template <class Math>
 void attend(const Head& head) {
   const Tag d;
-  pass_over_keys<Pass::kPlain>(head);
+  pass_over_keys<Math, Pass::kPlain>(head);
   bool is_sound = true;
   for (int64_t i = 0; i < kQueries; i += kLanes) {
     const Vector total = hn::Load(d, head.totals + i);
@@ -206,8 +276,8 @@ void attend(const Head& head) {
   }
   if (!is_sound) {
     std::fill_n(head.tops, kQueries, -INFINITY);
-    pass_over_keys<Pass::kFindTops>(head);
-    pass_over_keys<Pass::kLessTops>(head);
+    pass_over_keys<Math, Pass::kFindTops>(head);
+    pass_over_keys<Math, Pass::kLessTops>(head);
   }
   for (int64_t i = 0; i < kQueries; i += kLanes) {
     const Vector factor = hn::Div(hn::Set(d, 1), hn::Load(d, head.totals + i));
@@ -218,42 +288,88 @@ void attend(const Head& head) {
   }
 }
 
+/// Writes whole vectors of factors, with zeros after the last.
+template <class Math, class T>
+HWY_INLINE void store_factors(const T* row, int64_t width, float scale, float* words) {
+  for (int64_t c = 0; c < width; c += kLanes) {
+    typename Math::Factor factors[kLanes];
+    simd::store_narrow(hn::Mul(simd::load_wide(row + c, width - c), hn::Set(Tag(), scale)),
+                       factors);
+    std::memcpy(words + c / Math::kDepth, factors, sizeof(factors));
+  }
+}
+
+/// One head's columns of a job's rows, by their places along the curve.
 template <class T>
+struct Columns {
+  T* at(int64_t place) const { return data + order[place] * stride; }
+
+  T* data;
+  int64_t stride;
+  const int32_t* order;
+};
+
+template <class Math, class T>
+void load_keys(const Head& head, const Columns<const T>& qkv, int64_t channels,
+               const Patch& patch) {
+  for (int64_t key = 0; key < head.count; ++key) {
+    const T* const later = qkv.at(std::min(patch.first_key + key + 16, patch.end - 1));
+    for (int64_t part = 0; part < 3; ++part) __builtin_prefetch(later + part * channels);
+    store_factors<Math>(qkv.at(patch.first_key + key) + channels, head.width, 1,
+                        head.keys + key * head.depth);
+  }
+  for (int64_t key = 0; key < head.count; key += Math::kDepth) {
+    for (int64_t c = 0; c < head.width; c += kLanes) {
+      Vector steps[Math::kDepth];
+      for (int64_t i = 0; i < Math::kDepth; ++i) {
+        const T* const row = qkv.at(std::min(patch.first_key + key + i, patch.end - 1));
+        steps[i] = as_factor<Math>(simd::load_wide(row + 2 * channels + c, head.width - c));
+      }
+      hn::StoreU(Math::pack(steps), Tag(), head.values + key / Math::kDepth * head.width + c);
+    }
+  }
+}
+
+template <class Math, class T>
 void attend_with_head(const PatchAttention& job, const Patch& patch, int64_t number,
                       float* scratch) {
   const int64_t channels = job.out.shape()[1];
-  const Head head(scratch, patch.end - patch.first_key, channels / job.heads);
+  const Head head(scratch, patch.end - patch.first_key, channels / job.heads, Math::kDepth);
   const int32_t* const order = job.order.data<int32_t>();
-  const T* const qkv = job.qkv.data<T>() + number * head.width;
-  const int64_t stride = job.qkv.strides()[0];
-  T* const out = job.out.mutable_data<T>() + number * head.width;
-  const int64_t out_stride = job.out.strides()[0];
-  for (int64_t key = 0; key < head.count; ++key) {
-    const T* const later =
-        qkv + order[std::min(patch.first_key + key + 16, patch.end - 1)] * stride;
-    for (int64_t part = 0; part < 3; ++part) __builtin_prefetch(later + part * channels);
-    const T* const row = qkv + order[patch.first_key + key] * stride;
-    for (int64_t c = 0, at = key * head.width; c < head.width; c += kLanes) {
-      const int64_t left = head.width - c;
-      hn::StoreU(simd::load_wide(row + channels + c, left), Tag(), head.keys + at + c);
-      hn::StoreU(simd::load_wide(row + 2 * channels + c, left), Tag(), head.values + at + c);
-    }
-  }
+  const Columns<const T> qkv{job.qkv.data<T>() + number * head.width, job.qkv.strides()[0], order};
+  const Columns<T> out{job.out.mutable_data<T>() + number * head.width, job.out.strides()[0],
+                       order};
+  load_keys<Math>(head, qkv, channels, patch);
   const auto scale = static_cast<float>(job.scale * std::numbers::log2e);
   for (int64_t first = patch.first_query; first < patch.end; first += kQueries) {
     const int64_t count = std::min(kQueries, patch.end - first);
     for (int64_t i = 0; i < kQueries; ++i) {
-      const int64_t row = order[first + std::min(i, count - 1)];
-      __builtin_prefetch(out + row * out_stride, 1);
-      for (int64_t c = 0; c < head.width; ++c)
-        head.queries[c * kQueries + i] = scale * static_cast<float>(qkv[row * stride + c]);
+      const int64_t place = first + std::min(i, count - 1);
+      __builtin_prefetch(out.at(place), 1);
+      store_factors<Math>(qkv.at(place), head.width, scale, head.rows + i * head.padded);
     }
-    attend(head);
+    for (int64_t c = 0; c < head.depth; ++c) {
+      for (int64_t i = 0; i < kQueries; ++i)
+        head.queries[c * kQueries + i] = head.rows[i * head.padded + c];
+    }
+    attend<Math>(head);
+    for (int64_t c = 0; c < head.width; ++c) {
+      for (int64_t i = 0; i < kQueries; ++i)
+        head.rows[i * head.padded + c] = head.sums[c * kQueries + i];
+    }
     for (int64_t i = 0; i < count; ++i) {
-      T* const row = out + order[first + i] * out_stride;
-      for (int64_t c = 0; c < head.width; ++c) row[c] = T(head.sums[c * kQueries + i]);
+      for (int64_t c = 0; c < head.width; c += kLanes) {
+        simd::store_narrow(hn::Load(Tag(), head.rows + i * head.padded + c), out.at(first + i) + c,
+                           head.width - c);
+      }
     }
   }
+}
+
+template <class Math>
+auto kernel_for(DType dtype) {
+  return dtype == DType::kFloat32 ? attend_with_head<Math, float>
+                                  : attend_with_head<Math, BFloat16>;
 }
 
 void attend_to_all(const Context& context, const PatchAttention& job,
@@ -264,8 +380,11 @@ void attend_to_all(const Context& context, const PatchAttention& job,
   const int64_t tasks = std::ssize(patches) * job.heads;
   const auto workers = static_cast<int>(std::min<int64_t>(get_num_threads(), tasks));
   Buffer<float> scratch(context, workers * each);
-  const auto attend_with =
-      job.qkv.dtype() == DType::kFloat32 ? attend_with_head<float> : attend_with_head<BFloat16>;
+  auto attend_with = kernel_for<InFloat32>(job.qkv.dtype());
+#if HWY_TARGET == HWY_AVX3
+  if (job.may_round && skerry::simd::gemm_kernels<BFloat16>().multiply_rows_in_twos != nullptr)
+    attend_with = kernel_for<InBfloat16>(job.qkv.dtype());
+#endif
   parallel_for(tasks, 1, workers, [&](int64_t task, int64_t, int worker) {
     attend_with(job, patches[task / job.heads], task % job.heads, scratch.data() + worker * each);
   });

@@ -1,16 +1,18 @@
 // A `MapJob` on the CPU: each stage is a plain loop over a block that stays in the L1 cache.
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <type_traits>
 
 #include "base/visit_dtype.h"
 #include "ops/iterator/convert.h"
+#include "ops/iterator/cpu/loops.h"
 #include "ops/rowwise/kernels.h"
+#include "simd/targets.h"
 #include "skerry/iterator/loops.h"
 
 namespace skerry::rowwise {
 namespace {
-
-constexpr int64_t kBlockElements = 2048;
 
 /// A job's value for each column. Those of narrow rows are repeated, so that loops stay long.
 template <class Sum>
@@ -60,6 +62,7 @@ class Block {
   void run(const MapJob<Sum>& job, const Vectors<Sum>& vectors, const PartExcess& excess) {
     load(job.x, x_);
     if (!excess.x.empty()) add(excess.x, job.x, x_);
+    if (job.epsilon >= 0) standardise(job.epsilon);
     if (job.scale != nullptr) {
       for_each(x_, vectors.scale.span,
                [scale = vectors.scale.values, shift = vectors.shift.values](Sum x, int64_t place) {
@@ -186,6 +189,42 @@ class Block {
     }
   }
 
+  /// The sum of `term(x)` over a row, in an order that does not depend on the vectors' length.
+  template <class Term>
+  Sum sum_of(const Sum* row, Term term) const {
+    using Chains [[gnu::vector_size(8 * sizeof(Sum))]] = Sum;
+    Chains even = {};
+    Chains odd = {};
+    int64_t c = 0;
+    for (Chains next; c + 16 <= columns_; c += 16) {
+      std::memcpy(&next, row + c, sizeof(next));
+      term(even, next);
+      std::memcpy(&next, row + c + 8, sizeof(next));
+      term(odd, next);
+    }
+    even += odd;
+    Sum total =
+        ((even[0] + even[4]) + (even[2] + even[6])) + ((even[1] + even[5]) + (even[3] + even[7]));
+    for (; c < columns_; ++c) term(total, row[c]);
+    return total;
+  }
+
+  /// Each stage goes over several rows, whose sums then overlap in time.
+  void standardise(Sum epsilon) {
+    const Sum share = 1 / static_cast<Sum>(columns_);
+    Sum* const means = y_;
+    for (int64_t i = 0; i < rows_; ++i)
+      means[i] = share * sum_of(x_ + i * columns_, [](auto& sum, const auto& x) { sum += x; });
+    for (int64_t i = 0; i < rows_; ++i) {
+      Sum* const row = x_ + i * columns_;
+      const Sum mean = means[i];
+      const Sum squares =
+          sum_of(row, [mean](auto& sum, const auto& x) { sum += (x - mean) * (x - mean); });
+      const Sum factor = 1 / std::sqrt(squares * share + epsilon);
+      for (int64_t c = 0; c < columns_; ++c) row[c] = (row[c] - mean) * factor;
+    }
+  }
+
   void scale_by(const PerColumn<Sum>& factors, Sum* block) const {
     for_each(block, factors.span,
              [values = factors.values](Sum x, int64_t place) { return x * values[place]; });
@@ -202,15 +241,15 @@ class Block {
   const int64_t rows_;
   const int64_t column_;
   const int64_t columns_;
-  alignas(64) Sum x_[kBlockElements];
-  alignas(64) Sum y_[kBlockElements];
+  alignas(64) Sum x_[kLongestBlock];
+  alignas(64) Sum y_[kLongestBlock];
 };
 
 template <class Sum>
 void map_blocks(const MapJob<Sum>* job, int64_t row, int64_t rows, int64_t column, int64_t columns,
                 const PartExcess* excess) {
-  const int64_t width = std::min(columns, kBlockElements);
-  const int64_t height = kBlockElements / width;
+  const int64_t width = std::min(columns, kLongestBlock);
+  const int64_t height = kLongestBlock / width;
   for (int64_t c = 0; c < columns; c += width) {
     const int64_t own = std::min(width, columns - c);
     const Vectors<Sum> vectors(*job, column + c, own);
@@ -225,7 +264,15 @@ template <class Sum>
 void map_part(const MapJob<Sum>& job, int64_t row, int64_t rows, int64_t column, int64_t columns,
               const PartExcess& excess) {
   if constexpr (std::is_same_v<Sum, float>) {
-    detail::vectorised<map_blocks<Sum>, Sum>()(&job, row, rows, column, columns, &excess);
+    auto loops = detail::vectorised<map_blocks<Sum>, Sum>();
+#ifdef __x86_64__
+    // What is left of a run after its whole vectors is done element by element.
+    const bool has_long_runs =
+        columns % 64 == 0 || (columns % 16 == 0 && job.out.stride == columns);
+    if (has_long_runs && current_simd_target() == SimdTarget::kAvx512)
+      loops = dense::with_avx512<map_blocks<Sum>>;
+#endif
+    loops(&job, row, rows, column, columns, &excess);
   } else {
     map_blocks(&job, row, rows, column, columns, &excess);
   }
