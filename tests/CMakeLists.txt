@@ -70,7 +70,7 @@ if(SKERRY_HAS_CUDA)
   target_sources(network_test PRIVATE network/queued_test.cc)
   target_link_libraries(network_test PRIVATE skerry_cuda_runtime)
 endif()
-skerry_add_test(scan SOURCES network/merge_test.cc network/scan_test.cc
+skerry_add_test(scan SOURCES network/merge_test.cc network/patches_test.cc network/scan_test.cc
   LIBRARIES skerry_op_test_support skerry_cuda_runtime skerry_json skerry::network)
 
 # Sanitizer builds cannot be linked from outside without their flags.

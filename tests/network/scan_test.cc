@@ -97,6 +97,21 @@ TEST_P(ScanTest, APillarHasAnyHeightAndACropIncludesItsLimits) {
   EXPECT_EQ(download_indices(voxels.coords), (Dims{0, 0, 2, 0, 3, 0}));
 }
 
+TEST_P(ScanTest, AScanIsClippedCentredScaledAndAnchored) {
+  ScanSettings scan{.voxel_size = {1, 1, 1}, .fields = {"x", "z", "heat"}, .axes = "xyz"};
+  scan.clip = {{-99, -99, -99, 14, 99, 99}};
+  scan.centre = ScanCentre::kFloor;
+  scan.scales = {1, 1, 0.5};
+  scan.from_corner = true;
+  GraphWriter g(3, {99, 99, 99});
+  g.give(g.add("identity", {"input"}));
+  const Network network = g.build(context).with_scan(scan);
+  const Voxels voxels =
+      network.voxelize(context, cloud({10, 1, 5, 8, NAN, 0, 0, 0, 30, 3, 7.5, 2}));
+  EXPECT_THAT(download(voxels.features), ElementsAre(-2, 0, 4, 2, 2.5, 1));
+  EXPECT_EQ(download_indices(voxels.coords), (Dims{0, 0, 0, 0, 0, 4, 2, 2}));
+}
+
 TEST_P(ScanTest, DetectsBestFirst) {
   const Network network = detector();
   const Detections found = network.detect(

@@ -33,7 +33,8 @@ skerry_add_test(rows
   SOURCES rows/embedding_test.cc rows/hsigmoid_test.cc rows/optimizers_test.cc
   LIBRARIES skerry_op_test_support skerry::optim)
 
-skerry_add_test(boxes SOURCES boxes_test.cc LIBRARIES skerry_op_test_support skerry::boxes)
+skerry_add_test(geometry SOURCES boxes_test.cc points_test.cc
+  LIBRARIES skerry_op_test_support skerry::boxes skerry::points)
 
 skerry_add_test(tuning SOURCES tuning_test.cc LIBRARIES skerry::op_support)
 target_include_directories(tuning_test PRIVATE ${PROJECT_SOURCE_DIR}/src)

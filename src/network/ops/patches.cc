@@ -88,12 +88,13 @@ class PatchAttention final : public Op {
       const auto patches =
           points::cut_patches(frame.context(), frame.level(0).side.coords, patch_, shrinks_);
       const Tensor out = frame.result();
-      points::attend_in_patches(frame.context(),
-                                {frame.tensor(0), frame.tensor(1), heads_, scale_, out, may_round},
-                                patches);
+      points::attend_along_curve(frame.context(),
+                                 {frame.tensor(0), frame.tensor(1), heads_, scale_, out, may_round},
+                                 patches);
       for (const points::Patch& patch : patches) {
-        frame.flops += 4.0 * static_cast<double>((patch.end - patch.first_query) * out.shape()[1]) *
-                       static_cast<double>(patch.end - patch.first_key);
+        frame.flops += 4.0 *
+                       static_cast<double>((patch.query_end - patch.first_query) * out.shape()[1]) *
+                       static_cast<double>(patch.key_end - patch.first_key);
       }
     };
   }

@@ -16,12 +16,13 @@ skerry_add_part(attention
     cpu/backward.cc
     cpu/forward.cc
     cpu/lists.cc
+    cpu/patches.cc
     cpu/primitives.cc
     cpu/products.cc
     cpu/softmax.cc
   USES core elementwise iterator op_support reduce simd
   LIBRARIES hwy::hwy skerry_cuda_runtime)
-skerry_sanitize_lightly(cpu/lists.cc cpu/primitives.cc)
+skerry_sanitize_lightly(cpu/lists.cc cpu/patches.cc cpu/primitives.cc)
 
 if(SKERRY_HAS_CUDA)
   set(cuda_kernels

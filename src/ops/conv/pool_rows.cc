@@ -24,7 +24,7 @@ using conv::Strip;
 
 constexpr std::string_view kPoolRows = "pool_rows";
 constexpr int64_t kBand = 256;
-constexpr int64_t kRowsAhead = 12;
+constexpr int64_t kRowsAhead = 32;
 
 template <class Index>
 struct MakeGroupKey {
@@ -161,7 +161,12 @@ struct Pool {
                     [&](int64_t c) { return band_rows[at + c]; });
         position += kBand;
       } else {
-        if constexpr (kWidth > 1) fetch_early(position + kRowsAhead, strip);
+#ifndef __CUDA_ARCH__
+        if (kWidth > 1 && position + kRowsAhead < sorted.size) {
+          const T* later = features + sorted.row_at(position + kRowsAhead) * stride + strip.first;
+          detail::prefetch(later, 0, strip.width * int64_t{sizeof(T)});
+        }
+#endif
         const int32_t row = sorted.row_at(position++);
         const T* from = features + row * stride + strip.first;
         running.add([&](int64_t c) { return static_cast<SumType<T>>(from[c]); },
@@ -187,15 +192,6 @@ struct Pool {
     }
     for (int64_t c = 0; c < strip.width && winners != nullptr; ++c)
       winners[at + c] = running.row(c);
-  }
-
-  SKERRY_HOST_DEVICE void fetch_early([[maybe_unused]] int64_t position,
-                                      [[maybe_unused]] const Strip<kWidth>& strip) const {
-#ifndef __CUDA_ARCH__
-    if (position >= sorted.size) return;
-    const T* from = features + sorted.row_at(position) * stride + strip.first;
-    for (int64_t c = 0; c < strip.width; c += 64 / sizeof(T)) __builtin_prefetch(from + c);
-#endif
   }
 
   SiteView sorted;

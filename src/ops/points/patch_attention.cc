@@ -45,9 +45,9 @@ void attend_in_ranges(const Context& context, const PatchAttention& job,
   const int64_t count = job.qkv.shape()[0];
   Dims ranges(2 * count);
   for (const Patch& patch : patches) {
-    const int64_t queries = patch.end - patch.first_query;
+    const int64_t queries = patch.query_end - patch.first_query;
     std::fill_n(ranges.begin() + patch.first_query, queries, patch.first_key);
-    std::fill_n(ranges.begin() + count + patch.first_query, queries, patch.end);
+    std::fill_n(ranges.begin() + count + patch.first_query, queries, patch.key_end);
   }
   const Tensor both = Tensor::from_values(context, ranges, {2, count});
   const Pattern pattern =
@@ -79,17 +79,37 @@ std::vector<Patch> cut_patches(const Context& context, const Tensor& coords, int
   for (size_t item = 0; item + 1 < starts.size(); ++item) {
     for (int64_t first = starts[item]; first < starts[item + 1]; first += size) {
       const int64_t end = std::min(first + size, starts[item + 1]);
-      patches.push_back({std::max(end - size, starts[item]), first, end});
+      patches.push_back({std::max(end - size, starts[item]), end, first, end});
     }
   }
   return patches;
 }
 
-void attend_in_patches(const Context& context, const PatchAttention& job,
-                       std::span<const Patch> patches) {
-  const bool fits_lanes = job.qkv.dtype() == DType::kFloat32 || job.qkv.dtype() == DType::kBFloat16;
-  (context.device() == cpu() && fits_lanes ? attend_in_lanes : attend_in_ranges)(context, job,
-                                                                                 patches);
+void attend_along_curve(const Context& context, const PatchAttention& job,
+                        std::span<const Patch> patches) {
+  if (context.device() != cpu() || job.qkv.dtype() == DType::kFloat64)
+    return attend_in_ranges(context, job, patches);
+  const int64_t channels = job.out.shape()[1];
+  const int64_t width = channels / job.heads;
+  const auto heads_of = [&](const Tensor& rows, int64_t part) {
+    const Tensor own = rows.slice(1, {part * channels, (part + 1) * channels});
+    return attention::Vectors{const_cast<void*>(own.raw_data()), 0, width, own.strides()[0]};
+  };
+  const attention::Attention problem{.dtype = job.qkv.dtype(),
+                                     .slices = {.heads = job.heads},
+                                     .group = 1,
+                                     .key_width = width,
+                                     .value_width = width,
+                                     .q = heads_of(job.qkv, 0),
+                                     .k = heads_of(job.qkv, 1),
+                                     .v = heads_of(job.qkv, 2),
+                                     .scale = job.scale,
+                                     .out = heads_of(job.out, 0)};
+  attention::attend_in_patches(context, {.problem = problem,
+                                         .rows = job.out.shape()[0],
+                                         .patches = {patches.begin(), patches.end()},
+                                         .order = job.order.data<int32_t>(),
+                                         .may_round = job.may_round});
 }
 
 void rotate_heads(const Context& context, const Tensor& x, const Tensor& coords, int64_t heads,

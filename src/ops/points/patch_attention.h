@@ -6,17 +6,14 @@
 #include <span>
 #include <vector>
 
+#include "ops/attention/cpu/patches.h"
 #include "skerry/runtime/context.h"
 #include "skerry/tensor.h"
 
 namespace skerry::points {
 
-/// Places along the curve. The queries are the last of the keys.
-struct Patch {
-  int64_t first_key;
-  int64_t first_query;
-  int64_t end;
-};
+/// Of places along the curve. The queries are the last of the keys.
+using attention::Patch;
 
 struct PatchAttention {
   Tensor qkv;    ///< Dense rows of all the queries' heads, then the keys', then the values'.
@@ -24,9 +21,7 @@ struct PatchAttention {
   int64_t heads;
   double scale;
   Tensor out;
-
-  /// Whether the factors of its products may be rounded to bfloat16, where that is faster.
-  bool may_round = false;
+  bool may_round = false;  ///< As in `attention::PatchJob`.
 };
 
 /// Each batch item of packed `coords`, whose rows ascend by item, is cut into patches of `size`. If
@@ -36,12 +31,8 @@ std::vector<Patch> cut_patches(const Context& context, const Tensor& coords, int
                                bool shrinks);
 
 /// On the CPU the stream is inline.
-void attend_in_patches(const Context& context, const PatchAttention& job,
-                       std::span<const Patch> patches);
-
-/// The same on the CPU, for float32 or bfloat16.
-void attend_in_lanes(const Context& context, const PatchAttention& job,
-                     std::span<const Patch> patches);
+void attend_along_curve(const Context& context, const PatchAttention& job,
+                        std::span<const Patch> patches);
 
 /// Each of the first `heads` runs of `width` channels has a third for each axis of `coords`. Its
 /// channels i and i + width / 6 are turned by the coordinate times `frequencies[i]`, in float32.

@@ -173,6 +173,21 @@ TEST_P(SparseAttentionTest, MatchesOnWindowsAndBlocks) {
   }
 }
 
+// On the CPU, narrow heads have a kernel of their own for such a pattern.
+TEST_P(SparseAttentionTest, MatchesOnLongStretchesOfRowsWithOneRange) {
+  if (is_small()) return;
+  Dims ranges(800, 0);
+  std::fill_n(ranges.begin() + 250, 150, 30);
+  std::fill_n(ranges.begin() + 400, 250, 77);
+  std::fill_n(ranges.begin() + 650, 150, 35);
+  const Tensor both = upload_indices(context, ranges, {2, 400});
+  const Graph graph =
+      listed(Pattern::from_ranges(context, both.select(0, 0), both.select(0, 1), 80));
+  expect_matches(graph, {.batches = 2, .heads = 2, .layout = Layout::kPadded});
+  expect_matches(graph, {.key_width = 18, .value_width = 18, .dtype = DType::kFloat16});
+  expect_matches(graph, {.key_width = 3, .value_width = 3, .dtype = DType::kBFloat16});
+}
+
 // Its entries are numbered along the rows, so per-entry arrays move a stretch at a time.
 TEST_P(SparseAttentionTest, TakesAllOptionsOnAWindow) {
   expect_matches(listed(Pattern::sliding_window(is_small() ? 70 : 200, 70, 66)),

@@ -2,8 +2,11 @@
 #include <algorithm>
 #include <cmath>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "base/real.h"
+#include "ops/attention/cpu/patches.h"
 #include "ops/attention/cpu/walk.h"
 #include "ops/attention/kernels.h"
 
@@ -128,9 +131,18 @@ class ForwardPass {
 
 void attend(OnCpu /*on*/, const Context& context, const Plan& plan, const Attention& problem,
             const PerEntry& scores) {
+  Route route = route_of(context, plan, problem, Lines::kRows);
+  std::vector<Patch> patches = scores ? std::vector<Patch>() : find_patches(plan, problem);
+  Buffer<bool> is_extreme(context, patches.empty() ? 0 : 1);
+  if (!patches.empty()) {
+    attend_in_patches(context, {.problem = problem,
+                                .rows = plan.rows,
+                                .patches = std::move(patches),
+                                .is_extreme = is_extreme.data()});
+    route.is_needed = is_extreme.data();
+  }
   visit_dtype<float, double>(sum_dtype(problem.dtype), [&]<class Sum>() {
-    queue_walk<Sum, ForwardPass<Sum>>(context, route_of(context, plan, problem, Lines::kRows),
-                                      {problem, scores, plan.rows});
+    queue_walk<Sum, ForwardPass<Sum>>(context, route, {problem, scores, plan.rows});
   });
 }
 

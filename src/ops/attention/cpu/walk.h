@@ -28,8 +28,9 @@ struct Route {
   Lines lines;
   DType dtype;
   Slices slices;
-  int64_t widest;     ///< Of the vectors.
-  int64_t group = 1;  ///< The query heads whose terms go into one result.
+  int64_t widest;                   ///< Of the vectors.
+  int64_t group = 1;                ///< The query heads whose terms go into one result.
+  const bool* is_needed = nullptr;  ///< If not null, it is read when the stream gets there.
 };
 
 inline Route route_of(const Context& context, const Plan& plan, const Attention& problem,
@@ -158,6 +159,7 @@ void queue_walk(const Context& context, const Route& route, const typename Pass:
   Buffer<Sum> states(context, Walker<Sum, Pass>(route, job, primitives, measure).states_size());
   Buffer<Sum> scratch(context, workers * measure.used());
   detail::enqueue(context.stream(), [=, saved = states.data(), memory = scratch.data()] {
+    if (route.is_needed != nullptr && !*route.is_needed) return;
     const auto for_each_task = [&](int64_t count, auto run) {
       parallel_for(count, 1, workers, [&](int64_t task, int64_t, int worker) {
         Arena<Sum> arena(memory + worker * measure.used());
