@@ -146,7 +146,7 @@ TEST_P(PatchesTest, CellsMayStartAtTheLowestSite) {
 
 // Giving every step as an output leaves nothing to fuse. The small scale leaves much excess.
 TEST_P(PatchesTest, AFusedBlockGivesWhatItsStepsGiveOneByOne) {
-  for (const auto [channels, group] : {std::pair<int64_t, int64_t>{40, 40}, {32, 8}}) {
+  for (const auto& [channels, group] : {std::pair<int64_t, int64_t>{40, 40}, {32, 8}}) {
     constexpr int64_t kHidden = 136;
     GraphWriter g(channels, {16, 12});
     const auto quantize = [&](const std::string& step, int64_t width) {

@@ -32,7 +32,7 @@ _BLOCK_MARGIN = 2.0  # The metres that a block of a large scan sees around itsel
 def is_its_config(config: Path) -> bool:
     folders = config.absolute().parents
     owners = (name for at in folders for name in ("pointcept", "mmdet3d") if (at / name).is_dir())
-    return bool(re.search(rb"""type=["']\w*Segmentor""", config.read_bytes())) or (
+    return bool(re.search(rb"""["']\w*Segmentor|semseg-""", config.read_bytes())) or (
         next(owners, None) == "pointcept"
     )
 
