@@ -19,6 +19,7 @@ FAMILIES = (
     "conv",
     "network",
     "detectors",
+    "points",
     "minkowski",
     "attention",
     "graphs",

@@ -1,4 +1,4 @@
-"""Trains and runs the one-stage detectors of a plain OpenPCDet checkout, on the drop-ins.
+"""Trains and runs the detectors of a plain OpenPCDet checkout, on the drop-ins.
 
     python sweep_openpcdet_exec.py FOLDER [CONFIG ...] [--full]
 
@@ -7,6 +7,7 @@ checkpoint. The first for KITTI also goes through `skerry exec demo.py`, with a 
 """
 
 import argparse
+import copy
 import logging
 import os
 import subprocess
@@ -21,6 +22,7 @@ import numpy as np
 import skerry as sk
 
 FAMILIES = ("SECONDNet", "PointPillar", "CenterPoint", "PillarNet", "VoxelNeXt")
+FAMILIES += ("PVRCNN", "PVRCNNPlusPlus", "VoxelRCNN")
 # DSVT needs a compiled op. That PillarNet reads a key that its own head never sets, and the
 # double flip is for inference alone.
 LEFT_OUT = ("dsvt", "kitti_models/pillarnet", "doubleflip")
@@ -76,7 +78,7 @@ def train_and_detect(config, checkpoint):
     def build(training):
         data = DatasetTemplate(config.DATA_CONFIG, config.CLASS_NAMES, training, Path())
         sample = scene(config) if training else {"points": scene(config)["points"]}
-        model = build_network(config.MODEL, len(config.CLASS_NAMES), data).cuda()
+        model = build_network(copy.deepcopy(config.MODEL), len(config.CLASS_NAMES), data).cuda()
         return model, data.collate_batch([data.prepare_data(sample)])
 
     model, batch = build(training=True)

@@ -119,6 +119,52 @@ def test_pointnet2_pads_a_ball_with_its_first_point():
     assert grad[:, 0].tolist() == [3, 2, 1, 0, 2, 1]
 
 
+def test_a_voxel_query_goes_through_its_window_in_order():
+    cell_rows, idx = tensor([[[[2, -1, 1, 0]]]]), torch.zeros(2, 3, dtype=torch.int32)
+    queries, cells = tensor([[2.0, 0, 0], [9, 0, 0]]), tensor([[0, 0, 0, 1], [0, 0, 0, 3]])
+    sizes = (2, 1, 1, 4, 3, 1.5, 1, 1, 2)
+    pointnet2_stack.voxel_query_wrapper(*sizes, queries, LINE, cells, cell_rows, idx)
+    assert idx.tolist() == [[2, 1, 2], [-1, 0, 0]]
+
+
+@pytest.mark.parametrize(("takes_first", "right"), [(0, [0 + 1 + 2 + 3, 4 + 5]), (1, [1, 5])])
+def test_a_vector_pool_fills_the_cells_of_a_cube(takes_first, right):
+    clouds = (
+        LINE,
+        tensor([4, 2]),
+        torch.arange(12.0).view(6, 2),
+        tensor([[2, 1.9, 1.9]]),
+        tensor([1, 0]),
+    )
+    sums, places, counts = (
+        torch.zeros(1, 2),
+        torch.zeros(1, 6),
+        torch.zeros(1, 2, dtype=torch.int32),
+    )
+    entries = torch.zeros(3, 3, dtype=torch.int32)
+    settings = (2, 1, 1, 2.0, True, 3, -1, 0, takes_first)
+    found = pointnet2_stack.vector_pool_wrapper(*clouds, sums, places, counts, entries, *settings)
+    assert (found, sums[0].tolist(), places[0, 3].item()) == (3 - takes_first, right, 1)
+    grad = torch.zeros(6, 2)
+    pointnet2_stack.vector_pool_grad_wrapper(tensor([[6.0, 8]]), counts, entries[:found], grad)
+    assert grad[:4, 1].tolist() == ([6, 0, 8, 0] if takes_first else [3, 3, 8, 0])
+
+
+def test_three_neighbours_are_found_among_those_of_a_cube():
+    queries, ints = tensor([[2.0, 0, 0], [12, 0, 0], [22, 0, 0]]), {"dtype": torch.int32}
+    listed, spans, total = (torch.zeros(shape, **ints) for shape in (6, (3, 2), 1))
+    pointnet2_stack.query_stacked_local_neighbor_idxs_wrapper_stack(
+        LINE, tensor([4, 2]), queries, tensor([2, 1]), listed, spans, total, 2, 2.0, -1, 0
+    )
+    assert (total.item(), spans.tolist()) == (5, [[0, 3], [3, 0], [3, 2]])
+    idx, squares = torch.zeros(3, 1, 3, **ints), torch.zeros(3, 1, 3)
+    pointnet2_stack.query_three_nn_by_stacked_local_idxs_wrapper_stack(
+        LINE, queries, queries[:, None], idx, squares, listed, spans, 3, 1
+    )
+    assert idx[:, 0].tolist() == [[1, 2, 0], [-1, -1, -1], [5, 4, 5]]
+    assert squares[:, 0].tolist() == [[1, 1, 4], [math.inf] * 3, [1, 4, 1]]
+
+
 def test_pointnet2_counts_within_each_item_of_a_batch():
     xyz, picks = LINE.view(2, 3, 3), torch.empty(2, 2, dtype=torch.int32)
     pointnet2_batch.farthest_point_sampling_wrapper(2, 3, 2, xyz, torch.empty(2, 3), picks)

@@ -6,10 +6,22 @@ import torch
 from torch import Tensor
 
 import skerry.torch as skt
-from skerry._pcdet.absent import absent_op
+from skerry._pcdet.pointnet2_cells import (
+    query_stacked_local_neighbor_idxs_wrapper_stack,
+    query_three_nn_by_stacked_local_idxs_wrapper_stack,
+    vector_pool_grad_wrapper,
+    vector_pool_wrapper,
+    voxel_query_wrapper,
+)
 from skerry.torch._pool import pool_rows
 
-__getattr__ = absent_op
+__all__ = [
+    "query_stacked_local_neighbor_idxs_wrapper_stack",
+    "query_three_nn_by_stacked_local_idxs_wrapper_stack",
+    "vector_pool_grad_wrapper",
+    "vector_pool_wrapper",
+    "voxel_query_wrapper",
+]
 
 
 def offsets_of(counts: Tensor) -> Tensor:
