@@ -6,8 +6,9 @@
 # make test-sm75, make test-planted      the emulator as sm_75; with faults planted in the kernels
 # make sweep-scans FOLDER=...            label other projects' scans and recordings, and check each is kept
 # make sweep-transformers                every architecture of Transformers, against eager
-# make sweep-openpcdet FOLDER=...        convert a checkout's detectors; also sweep-mmdet3d
-# make sweep-openpcdet-exec FOLDER=...   run and train them unedited, under skerry exec
+# make sweep-openpcdet FOLDER=...        convert a checkout's models; also sweep-mmdet3d, sweep-pointcept
+# make sweep-openpcdet-exec FOLDER=...   run and train them unedited; also sweep-pointcept-exec
+# make sweep-own-tests FOLDER=...        the tests of torch_scatter or torch_cluster, on the drop-in
 # make sweep-pyg FOLDER=...              PyG's own tests, from its checkout, on Skerry's layers
 # make docs, make wheel                  the site, in build/site; a manylinux wheel, in build/wheel
 # make lint, make format                 the linters; the formatters
@@ -47,7 +48,7 @@ export SKERRY_DATA := $(abspath $(DATA))
 .PHONY: demo test test-all test-python test-sass test-sm75 test-planted test-long test-large lint \
   format docs wheel bench check-install deps gpu-check packages dev-packages lint-packages package \
   quick-build sweep-scans sweep-transformers sweep-pyg sweep-openpcdet sweep-openpcdet-exec \
-  sweep-mmdet3d
+  sweep-mmdet3d sweep-pointcept sweep-pointcept-exec sweep-own-tests
 .NOTPARALLEL:
 
 packages:
@@ -124,7 +125,7 @@ sweep-scans: package
 sweep-transformers: package
 	$(VENV)/python tests/python/sweep_transformers.py $(ARGS)
 
-sweep-openpcdet sweep-openpcdet-exec sweep-mmdet3d: package
+$(addprefix sweep-,openpcdet openpcdet-exec mmdet3d pointcept pointcept-exec own-tests): package
 	$(VENV)/python tests/python/$(subst -,_,$@).py "$(FOLDER)" $(ARGS)
 
 sweep-pyg: package

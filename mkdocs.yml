@@ -13,7 +13,7 @@ validation:
 not_in_nav: source/**
 nav:
   - index.md
-  - Networks: [detectors.md, deploy.md, scans.md, recordings.md, surveys.md, onnx.md, int8.md, network-format.md, demo.md, drop-ins.md]
+  - Networks: [detectors.md, point-transformers.md, deploy.md, scans.md, recordings.md, surveys.md, onnx.md, int8.md, network-format.md, demo.md, drop-ins.md]
   - Ops and layers:
       - convolution.md
       - layers.md

@@ -9,10 +9,7 @@ import torch
 from scipy.spatial import cKDTree
 
 import skerry as sk
-import skerry.spconv.pytorch as spconv
-import skerry.torch as skt
 from bench import Bench, set_threads
-from conv_peers import as_torch
 from harness import add_data_option, in_turn, load_points
 from report import print_rows
 from skerry import torch_scatter
@@ -39,7 +36,7 @@ def race_neighbours(bench: Bench) -> None:
     }
     for op, work in works.items():
         sizes = {"few": points, "many": wide}
-        seconds = in_turn({key: functools.partial(work, own) for key, own in sizes.items()}, 3)
+        seconds = in_turn({key: functools.partial(work, own) for key, own in sizes.items()}, 9)
         ratio = seconds["many"] / seconds["few"]
         bench.remarks.append(f"{op}: ten times the points take {ratio:.1f} times as long.")
 
@@ -69,17 +66,16 @@ def _in_pytorch(values: torch.Tensor, offsets: torch.Tensor, reduce: str) -> tor
 
 
 def race_attention(bench: Bench, heads: int = 4, patches: int = 30) -> None:
-    voxels = sk.voxelize(load_points(bench.data, "kitti_000000.bin")[1], 0.05)
-    coords = as_torch(voxels.coords)[: 1024 * patches]
-    qkv = torch.randn(len(coords), 3 * heads * 16)
-    few = spconv.SparseConvTensor(qkv[:2000], coords[:2000], voxels.shape, 1)
-    network = skt.export(lambda x: skt.patch_attention(x, heads), few)
-    parts = qkv[: len(qkv) // 1024 * 1024].view(-1, 1024, 3, heads, 16).permute(2, 0, 3, 1, 4)
+    count = 1024 * patches
+    q, k, v = torch.randn(count, 3, heads, 16).permute(1, 2, 0, 3)[:, None]
+    starts = np.arange(count) // 1024 * 1024
+    pattern = sk.Pattern.from_ranges(starts, starts + 1024, count)
+    cut = [own[0].unflatten(1, (patches, 1024)) for own in (q, k, v)]
     bench.race(
-        f"attention, {heads} heads of 16, patches of 1,024, with the sort",
-        functools.partial(network, qkv, coords, voxels.shape),
-        {"sdpa": lambda: torch.nn.functional.scaled_dot_product_attention(*parts)},
-        flops=4 * len(coords) * 1024 * heads * 16,
+        f"attention, {heads} heads of 16, {patches} patches of 1,024",
+        functools.partial(sk.sparse_attention, q, k, v, pattern),
+        {"sdpa": lambda: torch.nn.functional.scaled_dot_product_attention(*cut)},
+        flops=4 * count * 1024 * heads * 16,
     )
 
 

@@ -59,7 +59,8 @@ Locality find_locality(std::string_view op, const Graph& graph, int axes) {
   Locality found{Dims(axes), Dims(axes, 1), {}};
   for (const Value& value : graph.values) {
     const Dims grid = grid_of(value.type);
-    if (std::holds_alternative<MapType>(value.type) || (!grid.empty() && std::ssize(grid) != axes)) {
+    if (std::holds_alternative<MapType>(value.type) ||
+        (!grid.empty() && std::ssize(grid) != axes)) {
       found.obstacle = fmt::format("'{}' is on a grid of its own", value.name);
       return found;
     }

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <span>
 
 #include "base/check.h"
 #include "base/math.h"
@@ -26,6 +25,7 @@ constexpr int32_t kAxisSamples = 32;
 /// The roots, and then level after level. `starts` gets each level's first node, and the end.
 std::vector<TreeNode> lay_out(const Dims& offsets, Dims& starts) {
   std::vector<TreeNode> nodes;
+  nodes.reserve(2 * (offsets.back() / kRunSize + offsets.size()));
   for (size_t item = 0; item + 1 < offsets.size(); ++item)
     nodes.push_back(
         {static_cast<int32_t>(offsets[item]), static_cast<int32_t>(offsets[item + 1]), -1, 0});
@@ -148,23 +148,34 @@ void select_nth(uint64_t* keys, uint64_t* spare, int64_t count, int64_t nth) {
 }
 
 /// Equal coordinates go by row, so that a search can pass over all but the first of many twins.
-void halve_by_selecting(const UnsortedPoints& points, const std::vector<TreeNode>& nodes,
-                        std::span<const TreeNode> level, Buffer<int32_t>& rows,
-                        Buffer<uint64_t>& scratch) {
-  const int64_t grain = ceil_div(std::ssize(level), 64);
-  parallel_for(std::ssize(level), grain, [&](int64_t first, int64_t end) {
-    for (const TreeNode& node : level.subspan(first, end - first)) {
-      if (node.child < 0) continue;
-      const Cut cut = points.cut_for(node, rows.data());
-      const int64_t count = node.end - node.begin;
-      int32_t* const own = rows.data() + node.begin;
-      uint64_t* const keys = scratch.data() + int64_t{2} * node.begin;
-      for (int64_t i = 0; i < count; ++i) keys[i] = points.rank(cut, own[i]) << 32 | own[i];
-      select_nth(keys, keys + count, count, nodes[node.child].end - node.begin);
-      for (int64_t i = 0; i < count; ++i) own[i] = static_cast<int32_t>(keys[i] & UINT32_MAX);
+struct HalveBySelecting {
+  void halve(const TreeNode& node, bool goes_on) const {
+    if (node.child < 0) return;
+    const Cut cut = points.cut_for(node, rows);
+    const int64_t count = node.end - node.begin;
+    int32_t* const own = rows + node.begin;
+    uint64_t* const keys = scratch + int64_t{2} * node.begin;
+    for (int64_t i = 0; i < count; ++i) keys[i] = points.rank(cut, own[i]) << 32 | own[i];
+    select_nth(keys, keys + count, count, nodes[node.child].end - node.begin);
+    for (int64_t i = 0; i < count; ++i) own[i] = static_cast<int32_t>(keys[i] & UINT32_MAX);
+    for (int side = 0; side < 2 && goes_on; ++side) halve(nodes[node.child + side], true);
+  }
+
+  /// Once there is a node for every thread, each goes down to its leaves while it is in the cache.
+  void halve_all(const Dims& starts) const {
+    for (size_t level = 0; level + 2 < starts.size(); ++level) {
+      const int64_t count = starts[level + 1] - starts[level];
+      const bool goes_on = count >= int64_t{8} * get_num_threads();
+      parallel_for(count, 1, [&](int64_t i, int64_t) { halve(nodes[starts[level] + i], goes_on); });
+      if (goes_on) return;
     }
-  });
-}
+  }
+
+  UnsortedPoints points;
+  const TreeNode* nodes;
+  int32_t* rows;
+  uint64_t* scratch;
+};
 
 struct PlacePoint {
   SKERRY_HOST_DEVICE void operator()(int64_t position, const int32_t* rows, double* coords) const {
@@ -240,14 +251,11 @@ Tree::Tree(const Context& context, const Tensor& points, const Dims& offsets)
   const bool is_cpu = context.device() == cpu();
   Buffer<uint64_t> scratch(context, is_cpu ? 2 * size() : 0);
   for_range(stream, {size(), kTree}, NumberPoint{}, rows_.view());
-  for (size_t level = 0; level + 2 < starts.size(); ++level) {
+  if (is_cpu)
+    HalveBySelecting{unsorted, nodes.data(), rows_.data(), scratch.data()}.halve_all(starts);
+  for (size_t level = 0; level + 2 < starts.size() && !is_cpu; ++level) {
     const int64_t count = starts[level + 1] - starts[level];
-    if (is_cpu) {
-      halve_by_selecting(unsorted, nodes, std::span(nodes).subspan(starts[level], count), rows_,
-                         scratch);
-    } else {
-      halve_by_sorting(context, unsorted, nodes_.const_view().subview(starts[level], count), rows_);
-    }
+    halve_by_sorting(context, unsorted, nodes_.const_view().subview(starts[level], count), rows_);
   }
   for_range(stream, {size(), kTree, kIndexGrain}, PlacePoint{unsorted}, rows_.const_view(),
             coords_.view());
