@@ -3,6 +3,7 @@
 # make test-all                          also the examples, CUDA, the emulator, sanitizers and slow tests
 # make test-long, make test-large        a million random calls; arrays past 2^31 elements
 # make test-aarch64|clang|highway        the C++ tests under qemu; with Clang; with Highway 1.4
+# make test-lowest, make test-onnx-abi    on the lowest releases of all packages; against ONNX Runtime's header
 # make test-sm75, make test-planted      the emulator as sm_75; with faults planted in the kernels
 # make sweep-scans FOLDER=...            label other projects' scans and recordings, and check each is kept
 # make sweep-transformers                every architecture of Transformers, against eager
@@ -45,7 +46,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 export SKERRY_DATA := $(abspath $(DATA))
 
-.PHONY: demo test test-all test-python test-sass test-sm75 test-planted test-long test-large lint \
+.PHONY: demo test test-all test-python test-sass test-sm75 test-planted test-long test-large test-lowest \
+  test-onnx-abi lint \
   format docs wheel bench check-install deps gpu-check packages dev-packages lint-packages package \
   quick-build sweep-scans sweep-transformers sweep-pyg sweep-openpcdet sweep-openpcdet-exec \
   sweep-mmdet3d sweep-pointcept sweep-pointcept-exec sweep-own-tests
@@ -108,6 +110,17 @@ test-planted: dev-packages
 
 $(addprefix test-,aarch64 clang highway): test-%: dev-packages
 	scripts/test_port.sh $* $(LLVM)
+
+test-lowest: package
+	scripts/test_lowest.sh $(ARGS)
+
+build/onnx-runtime:
+	micromamba create --quiet --yes --prefix $(abspath $@) --no-deps --channel conda-forge \
+	  'onnxruntime-cpp=*=*cpu*'
+
+test-onnx-abi: build/onnx-runtime
+	$(CXX) -std=c++20 -fsyntax-only -Isrc tests/onnx/abi_check.cc \
+	  -I$$(dirname $$(find $< -name onnxruntime_c_api.h -print -quit))
 
 # A million calls on the CPU, half of them on a stream, under ASan and UBSan.
 test-long: configure-cuda-emulated

@@ -31,7 +31,8 @@ def sparse_input(config: Config, points: NDArray[np.float32]) -> Any:
     scan = config.scan()
     site = torch.zeros(1, 4, dtype=torch.int32)
     one = drop_in.SparseConvTensor(torch.ones(1, len(scan["fields"])), site, config.shape, 1)
-    voxels = skt.export(lambda x: x, one).with_scan(**scan | {"classes": ()}).voxelize(points)
+    scan["classes"] = ()
+    voxels = skt.export(lambda x: x, one).with_scan(**scan).voxelize(points)
     return drop_in.SparseConvTensor(
         as_torch(voxels.features), as_torch(voxels.coords), config.shape, 1
     )

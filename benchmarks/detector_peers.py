@@ -25,11 +25,12 @@ Runtime = Callable[[Tensor], Sequence[Any]]
 
 
 def in_pytorch(files: Files) -> Runtime:
-    dense = files.model().dense.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    dense: Any = files.model().dense.to(memory_format=torch.channels_last)
     for unit in dense.modules():
         if isinstance(unit, torch.nn.Sequential) and isinstance(unit[1], torch.nn.BatchNorm2d):
             is_transposed = isinstance(unit[0], torch.nn.ConvTranspose2d)
-            unit[0] = torch.nn.utils.fuse_conv_bn_eval(unit[0], unit.pop(1), is_transposed)
+            pair: Any = unit[0], unit.pop(1)
+            unit[0] = torch.nn.utils.fuse_conv_bn_eval(pair[0], pair[1], is_transposed)
     return lambda image: dense(image.contiguous(memory_format=torch.channels_last))
 
 

@@ -62,7 +62,7 @@ def load(folder: Path, side: str) -> sk.Network:
 
 def _by_sdpa(qkv: Tensor, offsets: Tensor, *_: Any, softmax_scale: float, **__: Any) -> Tensor:
     """In float32, which is the faster here. The patches of one scan are equally long."""
-    q, k, v = qkv.unflatten(0, (len(offsets) - 1, -1)).permute(2, 0, 3, 1, 4)
+    q, k, v = torch.unflatten(qkv, 0, (len(offsets) - 1, -1)).permute(2, 0, 3, 1, 4)
     out = torch.nn.functional.scaled_dot_product_attention(q, k, v, scale=softmax_scale)
     return out.transpose(1, 2).flatten(0, 1)
 

@@ -28,7 +28,7 @@ def race_neighbours(bench: Bench) -> None:
     title = f"16 neighbours of {len(points):,} points of {name}, with the index"
     bench.race(title, own, {"SciPy's cKDTree": in_scipy})
 
-    wide = np.vstack([points + np.float32([200 * n, 0, 0]) for n in range(10)])
+    wide = np.vstack([points + np.array([200 * n, 0, 0], np.float32) for n in range(10)])
     works = {
         "knn": lambda own: sk.knn(own, own, 16),
         "radius_search": lambda own: sk.radius_search(own, own, 0.2, 16),

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.utils.dlpack import from_dlpack
 
 import skerry as sk
 import skerry.spconv.pytorch as spconv
@@ -81,7 +82,7 @@ class StreetDetector(nn.Module):
 def voxels_of(points: NDArray[np.float32], side: float) -> spconv.SparseConvTensor:
     """The model's input for a square whose corner is at x = y = 0."""
     voxels = sk.voxelize(points, VOXEL_SIZE, (0, 0, FLOOR, side, side, CEILING))
-    means, coords = torch.from_dlpack(voxels.features), torch.from_dlpack(voxels.coords)
+    means, coords = map(from_dlpack, (voxels.features, voxels.coords))
     places = (means - torch.tensor(voxels.origin)) / VOXEL_SIZE - coords[:, 1:].flip(1) - 0.5
     features = nn.functional.pad(places, (0, 1), value=1)
     return spconv.SparseConvTensor(features, coords, voxels.shape, 1)
@@ -89,7 +90,7 @@ def voxels_of(points: NDArray[np.float32], side: float) -> spconv.SparseConvTens
 
 def to_network(model: StreetDetector) -> sk.Network:
     """Leaves the model in eval mode."""
-    example = voxels_of(np.float32([[1, 1, 0], [9, 5, -1]]), 16 * CELL_SIZE)
+    example = voxels_of(np.array([[1, 1, 0], [9, 5, -1]], np.float32), 16 * CELL_SIZE)
     return skt.export(model.eval(), example).with_scan(
         VOXEL_SIZE,
         (-REACH, -REACH, FLOOR, REACH, REACH, CEILING),

@@ -71,7 +71,8 @@ class _Source:
     def square(self, rng: np.random.Generator) -> towns.Street:
         """Turned, mirrored, tilted, scaled and thinned at random, with its corner at zero."""
         places = self.boxes if len(self.boxes) and rng.random() < 0.6 else self.clutter
-        middle = np.float32([*places[rng.integers(len(places)), :2] + rng.uniform(-4, 4, 2), 0])
+        near = places[rng.integers(len(places)), :2] + rng.uniform(-4, 4, 2)
+        middle = np.array([*near, 0], np.float32)
         turn, mirror = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
         cos, sin = np.cos(turn), np.sin(turn)
         scale, rise = rng.uniform(0.92, 1.08), rng.uniform(0.9, 1.1)
@@ -80,7 +81,9 @@ class _Source:
         matrix = (np.array(rows).T * scale).astype(np.float32)
         shift = np.array([SIDE / 2, SIDE / 2, rng.normal(0, 0.2)], np.float32) - middle @ matrix
 
-        strip = slice(*np.searchsorted(self.xs, middle[0] + np.float32([-0.8, 0.8]) * SIDE))
+        strip = slice(
+            *np.searchsorted(self.xs, middle[0] + np.array([-0.8, 0.8], np.float32) * SIDE)
+        )
         points = self.points[strip] @ matrix + shift
         x, y = points[:, 0], points[:, 1]
         kept = np.flatnonzero((x > 0) & (x < SIDE) & (y > 0) & (y < SIDE))

@@ -15,7 +15,7 @@ needs=(
   libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h libbenchmark-dev:benchmark/benchmark.h
 )
 if [[ $1 == develop ]]; then
-  needs+=(ccache:ccache python3-dev:python3 python3-venv:python3 libopenblas0-openmp:)
+  needs+=(ccache:ccache python3-dev:python3 python3-venv:python3)
   if (($# > 1)); then needs+=("clang-format-$2:clang-format" "clang-tidy-$2:clang-tidy"); fi
 elif [[ $1 == also ]]; then
   for package in "${@:2}"; do needs+=("$package:"); done

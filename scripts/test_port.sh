@@ -23,13 +23,13 @@ case $port in
   aarch64)
     scripts/install_packages.sh also g++-aarch64-linux-gnu qemu-user
     [[ -d $extras/usr ]] || unpack_arm_packages libhwy-dev libhwy1 libfmt-dev libfmt9 libgtest-dev \
-      libgmock-dev libopenblas0-openmp libgfortran5
+      libgmock-dev
     libraries=$extras/usr/lib/aarch64-linux-gnu
     export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu QEMU_CPU=${QEMU_CPU:-cortex-a72}
-    export QEMU_SET_ENV=LD_LIBRARY_PATH=$libraries:$libraries/openblas-openmp
+    export QEMU_SET_ENV=LD_LIBRARY_PATH=$libraries
     # qemu-user can neither run the test program anew nor start a thread in a forked child, and
     # takes ten minutes over a real scan.
-    export GTEST_FILTER='-Environment.*:Exit.*:Fork.Leaves*:Blas.WorksWithout*:Blas.StartsNo*'
+    export GTEST_FILTER='-Environment.*:Exit.*:Fork.Leaves*'
     unset SKERRY_DATA
     options+=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
       -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64

@@ -112,6 +112,13 @@ nb::object request_capsule(nb::handle object, const Stream& stream) {
   return method(nb::arg("stream") = handle);  // A producer from before DLPack 1.
 }
 
+/// PyTorch exports only the tensors of its current GPU.
+nb::object request_on_its_device(nb::handle object, const Stream& stream) {
+  if (stream.device() == cpu() || !is_pytorchs(object)) return request_capsule(object, stream);
+  const nb::object request = nb::module_::import_("skerry._devices").attr("call_on_device_of");
+  return request(object, nb::cpp_function([&] { return request_capsule(object, stream); }));
+}
+
 template <class Managed>
 nb::object make_capsule(const Tensor& tensor, Managed header) {
   struct Export {
@@ -180,7 +187,7 @@ Tensor import_dlpack(std::string_view op, std::string_view name, nb::handle obje
   Device& device =
       device_of(op, name, {nb::cast<int>(nb::int_(place[0])), nb::cast<int>(nb::int_(place[1]))});
   const Stream stream = current_context(device).stream();
-  const nb::object capsule = request_capsule(object, stream);
+  const nb::object capsule = request_on_its_device(object, stream);
   if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName) != 0)
     return take<Versioned>(op, name, object, capsule, stream);
   if (PyCapsule_IsValid(capsule.ptr(), Unversioned::kName) != 0)
@@ -212,17 +219,17 @@ nb::object export_dlpack(const Tensor& tensor, std::optional<int64_t> stream,
             .c_str());
   }
   const std::optional<Stream> consumer = consumer_stream(moves ? cpu() : tensor.device(), stream);
-  const bool copies = moves || copy == true;
+  const bool is_versioned = max_version && max_version->first >= 1;
+  // Before DLPack 1 there is no flag for it, so the consumer might write.
+  const bool must_be_guarded = tensor.read_only() && !is_versioned;
+  if (must_be_guarded && copy == false)
+    throw nb::buffer_error("Tensor.__dlpack__: a read-only view needs max_version >= (1, 0)");
+  const bool copies = moves || copy == true || must_be_guarded;
   Tensor exported = tensor;
   if (copies) {
     hand_over(tensor, tensor.stream());
     const ReleaseGil release;
     exported = moves ? tensor.to(cpu()) : clone(tensor.stream(), tensor);
-  }
-  const bool is_versioned = max_version && max_version->first >= 1;
-  if (exported.read_only() && !is_versioned) {
-    throw nb::buffer_error(
-        "Tensor.__dlpack__: a read-only tensor needs max_version >= (1, 0), or copy=True");
   }
   if (consumer) hand_over(exported, *consumer);
   if (!is_versioned) return make_capsule(exported, Unversioned{});

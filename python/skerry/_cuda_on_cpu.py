@@ -45,7 +45,8 @@ def _placed(value: Any) -> Any:
     if isinstance(value, torch.device):
         return _CPU if value.type == "cuda" else value
     # A number names a device of the machine's accelerator, which may be Apple's or Intel's.
-    return _CPU if type(value) is int and not torch.accelerator.is_available() else value
+    is_idle = type(value) is int and not (torch.mps.device_count() or torch.xpu.is_available())
+    return _CPU if is_idle else value
 
 
 def _on_cpu(original: Callable[..., Any], position: int | None = None) -> Callable[..., Any]:
@@ -78,7 +79,7 @@ def _replace(owner: Any, name: str, function: Callable[..., Any]) -> None:
 
 
 def _redirect_tensors() -> None:
-    _device_constructors()  # type: ignore[no-untyped-call]  # It keeps the originals, as modes need.
+    _device_constructors()  # It keeps the originals, as modes need.
     for name in _FACTORIES.split():
         _replace(torch, name, _on_cpu(getattr(torch, name)))
     for name in ("fftfreq", "rfftfreq"):

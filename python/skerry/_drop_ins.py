@@ -181,7 +181,8 @@ class _Finder:
             if spec is None and row.is_checkout and name == row.name:
                 spec = _in_checkout(name)
             if spec and hasattr(spec.loader, "exec_module"):
-                spec.loader = loader = _Watched(row, spec)
+                loader = _Watched(row, spec)
+                spec.loader = loader
             return spec
         own_name = f"skerry.{row.ours}{name.removeprefix(row.name)}"
         if name != row.name:

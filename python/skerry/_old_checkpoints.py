@@ -27,6 +27,13 @@ _ELEMENT_BYTES = {
 }
 
 
+def known_as(name: str, made: Any) -> Any:
+    """Gives a new class or function the name by which `safe_globals` then finds it."""
+    made.__module__, _, made.__name__ = name.rpartition(".")
+    made.__qualname__ = made.__name__
+    return made
+
+
 def as_zip(file: BinaryIO) -> BinaryIO:
     """A file of any other format is given back as it is."""
     if file.read(len(_START)) != _START:

@@ -1,5 +1,6 @@
 // The few parts of ONNX Runtime's C interface that a custom op needs. That interface only ever
 // grows at its end, so these serve every release from 1.16 on, and the build needs none of them.
+// `make test-onnx-abi` holds each to the runtime's own header.
 #pragma once
 
 #include <cstddef>

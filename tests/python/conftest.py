@@ -20,6 +20,12 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.slow)
 
 
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        for package, release in mark.kwargs.items():
+            pytest.importorskip(package, minversion=release)
+
+
 def _fail_unless_allowed(report):
     if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
         lines = (ROOT / "tests/allowed_skips.txt").read_text().splitlines()

@@ -38,7 +38,7 @@ def write_e57(path, scans):
     image.extensionsAdd("nor", "http://www.libe57.org/E57_NOR_surface_normals.txt")
     root = image.root()
     root.set("guid", libe57.StringNode(image, "{<a & b>]]>}"))
-    root.set("nor:height", libe57.FloatNode(image, 1.5, libe57.E57_SINGLE, -1e30, 1e30))
+    root.set("nor:height", libe57.FloatNode(image, -1234567.5, libe57.E57_SINGLE, -1e30, 1e30))
     root.set("data3D", stations := libe57.VectorNode(image, True))
     root.set("images2D", pictures := libe57.VectorNode(image, True))
     pictures.append(_structure(image, {"jpegImage": (blob := libe57.BlobNode(image, 3000))}))

@@ -1,4 +1,4 @@
-"""Converts the segmentors of a Pointcept checkout, and compares scores on a scan that was not shown.
+"""Converts the segmentors of a Pointcept checkout, and compares scores on an unseen scan.
 
 Weights are seeded. Of configs with the same model and transforms, the first is taken. With --full,
 the command runs in a process of its own, whose peak memory is printed.

@@ -105,12 +105,17 @@ def test_a_choice_before_the_sparse_tensor_is_made():
     assert_refused(model, x.features, x.indices)
 
 
-def test_a_choice_by_a_size_of_the_grid():
+def test_a_choice_by_a_size_of_the_grid_fixes_the_grid():
     def model(x):
         dense = CONV(x).dense()
         return dense.transpose(2, 3) if dense.shape[2] == 12 else dense
 
-    assert_refused(model, sparse_input(8))
+    x = sparse_input(8)
+    network = skt.export(model, x)
+    [own] = network(x.features, x.indices, batch_size=2).values()
+    torch.testing.assert_close(torch.from_dlpack(own), model(x))
+    with pytest.raises(ValueError, match="shape"):
+        network(x.features, x.indices, (13, 14, 16), 2)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,6 @@
 """What PyTorch and the system do around Skerry's ops: state beside a tensor, and its transforms."""
 
 import copy
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -138,17 +135,3 @@ def test_max_bags_match_pytorchs(options):
         torch.testing.assert_close(
             *(results(k, *given) for k in (skt.EmbeddingBag, nn.EmbeddingBag))
         )
-
-
-def test_lu_and_matmul_work_without_openblas(tmp_path):
-    (tmp_path / "libopenblas.so.0").touch()  # The loader stops at an empty file.
-    script = """
-import numpy as np, skerry as sk
-for unit in (1, 1 + 2j):
-    a, b = np.random.default_rng(0).normal(size=(2, 3, 40, 40)) * unit
-    x = sk.linalg.lu_solve(*sk.linalg.lu_factor(a), b)
-    np.testing.assert_allclose(sk.matmul(a, x), b, atol=1e-9)
-assert "libopenblas.so" not in open("/proc/self/maps").read()"""
-    paths = os.pathsep.join([str(tmp_path), os.environ.get("LD_LIBRARY_PATH", "/")])
-    environment = os.environ | {"LD_LIBRARY_PATH": paths}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

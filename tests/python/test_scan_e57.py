@@ -95,6 +95,6 @@ def with_xml(path, old, new):
 def test_what_other_writers_put_in_the_xml_survives(tmp_path):
     path = write_e57(tmp_path / "a.e57", [(cartesian(POINTS[:200]), None, None)])
     with_xml(path, rb"<codecs.*?</codecs>", b"")
-    with_xml(path, rb"1\.50*e\+00", b"1000000.06")  # As a float32 it needs all nine digits.
+    with_xml(path, rb"-1\.?234567[^<]*", b"1000000.06")  # A float32 that needs nine digits.
     labels = label_file(network(), path, tmp_path / "out.e57")
     assert np.array_equal(labels_in_e57(path, tmp_path / "out.e57"), labels)

@@ -50,6 +50,7 @@ def test_memory_lives_as_long_as_its_last_user():
     assert alive() is None
 
 
+@pytest.mark.needs(numpy="2.1")
 def test_read_only_data_stays_read_only():
     tensor = sk.asarray(np.broadcast_to(np.arange(3), (3,)))
     assert tensor.read_only
@@ -57,7 +58,9 @@ def test_read_only_data_stays_read_only():
     assert not np.from_dlpack(tensor).flags.writeable
     assert np.from_dlpack(tensor, copy=True).flags.writeable
     with pytest.raises(BufferError, match="read-only"):
-        tensor.__dlpack__()
+        tensor.__dlpack__(copy=False)
+    torch.from_dlpack(tensor.__dlpack__())[0] = 9  # It could not be told, and so got a copy.
+    assert np.asarray(tensor).tolist() == [0, 1, 2]
 
 
 def test_numpy_may_ask_for_a_copy_or_another_dtype():

@@ -1,4 +1,4 @@
-// Dense products of row-major matrices, through OpenBLAS and cuBLAS.
+// Dense products of row-major matrices. On CUDA they go through cuBLAS.
 //
 // Each call queues its work on the context's stream; a `Stream` converts to a `Context`. Sizes and
 // row strides are below 2^31. The output's span, from its first element to its last, may not

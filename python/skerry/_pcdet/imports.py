@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from skerry._absent import optional, source_of, unscripted
-from skerry._old_checkpoints import as_zip
+from skerry._old_checkpoints import as_zip, known_as
 
 _OLD_NAMES = {"int": int, "float": float, "bool": bool, "object": object}
 _USES_OLD_NAMES = re.compile(r"\bnp\.(int|float|bool|object)\b")
@@ -64,8 +64,9 @@ def allow_checkpoints() -> None:
 
     `torch.load` now refuses both. They can be read with `weights_only` on.
     """
-    scalar = np.float64(0).__reduce__()[0]
-    names = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    scalar: Any = np.float64(0).__reduce__()[0]
+    places = (f"numpy.{core}.multiarray.scalar" for core in ("core", "_core"))
+    names = [known_as(name, lambda *args: scalar(*args)) for name in places]
     dtypes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
     allowed: list[Any] = [*names, np.dtype, *dtypes]
     torch.serialization.add_safe_globals(allowed)

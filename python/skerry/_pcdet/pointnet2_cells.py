@@ -30,12 +30,11 @@ def _all_within(points: Tensor, queries: Tensor, radius: float) -> Tensor:
 def _pairs(
     xyz: Tensor, counts: Tensor, new_xyz: Tensor, new_counts: Tensor, reach: float, shape: int
 ) -> tuple[Tensor, Tensor]:
-    """Each query, with the rows in its ball if `shape` is 1 and otherwise in its cube. Both ascend."""
+    """Each query, with the rows in its ball if `shape` is 1, or else in its cube. Both ascend."""
     found, first_row, first_query = [xyz.new_zeros((2, 0), dtype=torch.int64)], 0, 0
-    for points, asking in zip(
-        xyz.split(counts.tolist()), new_xyz.split(new_counts.tolist()), strict=True
-    ):  # type: ignore[no-untyped-call]
-        for part in asking.split(_AT_ONCE):
+    items = (torch.split(xyz, counts.tolist()), torch.split(new_xyz, new_counts.tolist()))
+    for points, asking in zip(*items, strict=True):
+        for part in torch.split(asking, _AT_ONCE):
             near = _all_within(points, part, reach * (1 if shape == 1 else 1.7321))
             queries, rows = (near >= 0).nonzero()[:, 0], near[near >= 0]
             is_inside = ((points[rows] - part[queries]).abs() <= reach).all(1)

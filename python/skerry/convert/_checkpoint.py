@@ -2,14 +2,15 @@
 
 import pickle
 import re
+import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch import Tensor, nn
 
-from skerry._old_checkpoints import as_zip
+from skerry._old_checkpoints import as_zip, known_as
 from skerry.spconv.pytorch.conv import SparseConvolution
 
 Weights = dict[str, Tensor]
@@ -47,6 +48,18 @@ class _Nothing:
     def __setstate__(self, _: object) -> None: ...
 
 
+def _nothing() -> type:
+    return type("Nothing", (_Nothing,), {})
+
+
+def _is_plain_archive(stored: BinaryIO) -> bool:
+    """Before 2.6, PyTorch runs the code of a tar file or of TorchScript even with `weights_only`."""
+    is_zip = stored.read(4) == b"PK\3\4" and zipfile.is_zipfile(stored)
+    names = zipfile.ZipFile(stored).namelist() if is_zip else []
+    stored.seek(0)
+    return is_zip and not any(name.endswith("constants.pkl") for name in names)
+
+
 def load_checkpoint(model: nn.Module, path: Path, trust: bool) -> None:
     wanted = model.state_dict()
     weights = _in_own_layout(_weights_in(_read(path, trust)), model)
@@ -59,10 +72,12 @@ def load_checkpoint(model: nn.Module, path: Path, trust: bool) -> None:
 def _read(path: Path, trust: bool) -> Any:
     with (
         path.open("rb") as file,
-        torch.serialization.safe_globals([(_Nothing, name) for name in _PASSED_OVER]),
+        torch.serialization.safe_globals([known_as(name, _nothing()) for name in _PASSED_OVER]),
     ):
         stored = file if trust else as_zip(file)
         try:
+            if not trust and not _is_plain_archive(stored):
+                raise ValueError
             return torch.load(stored, map_location="cpu", weights_only=not trust)
         except ModuleNotFoundError as error:
             raise ValueError(f"it needs the package '{error.name}'") from error

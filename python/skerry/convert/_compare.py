@@ -15,6 +15,7 @@ import skerry as sk
 from skerry.convert._matching import is_among, is_tied
 from skerry.convert._replay import Replay, values_of, with_values
 from skerry.convert._source import Found, Points, Source, State
+from skerry.torch._bridge import to_torch
 
 # Of an output's spread about its channels' means, and of its size. Rounding stays below a tenth.
 _SPREAD_ERROR, _SIZE_ERROR = 2e-3, 2e-5
@@ -58,12 +59,12 @@ def compare(source: Source, points: Points, scan: str, raw: State, found: Found 
 def _by_site(output: Any) -> tuple[Tensor, Tensor]:
     """Rows of channels, and where they are."""
     if not hasattr(output, "features"):
-        values = torch.from_dlpack(output)
+        values = to_torch(output)
         return values.movedim(1, -1).flatten(0, -2), torch.tensor(values.shape)
     coords = output.coords if isinstance(output, sk.SparseOutput) else output.indices
-    sites = torch.from_dlpack(coords).long()
+    sites = to_torch(coords).long()
     order = torch.from_numpy(np.lexsort(sites.numpy().T))
-    return torch.from_dlpack(output.features)[order], sites[order]
+    return to_torch(output.features)[order], sites[order]
 
 
 def _compare_output(name: str, own_output: Any, right_output: Any, scan: str) -> None:

@@ -23,6 +23,7 @@ from skerry.convert._source import Found, Part, Points, Source, UnconvertibleErr
 from skerry.scans._detector_points import detector_points, open_for_detector
 from skerry.scans._errors import naming
 from skerry.scans._read import Columns, read_points
+from skerry.torch._bridge import to_torch
 
 # By the config's suffix. Each module has `load(config) -> Source`.
 _PROJECTS = {".yaml": "_openpcdet", ".yml": "_openpcdet", ".py": "_mmdet3d"}
@@ -95,7 +96,7 @@ def _check(
     )
     if source.codes:
         own = sk.Network.from_bytes(networks.whole.to_bytes()).detect(points)
-        found = Found(*map(torch.from_dlpack, (own.boxes, own.scores, own.labels)))
+        found = Found(*map(to_torch, (own.boxes, own.scores, own.labels)))
     try:
         compare(source, points, scan, dict(raw), found)
     except LayersDifferError as error:

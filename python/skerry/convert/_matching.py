@@ -11,7 +11,7 @@ def is_among(own: Found, others: Found, tolerance: float) -> Tensor:
     result = torch.zeros(len(own.scores), dtype=torch.bool)
     if own.boxes.shape[1:] != others.boxes.shape[1:]:
         return result
-    for label in own.labels.unique():
+    for label in torch.unique(own.labels):
         rows, candidates = own.labels == label, _places(others)[others.labels == label]
         if len(candidates):
             distances = torch.cdist(_places(own)[rows], candidates, p=torch.inf)

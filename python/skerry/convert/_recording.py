@@ -11,6 +11,7 @@ import skerry.spconv.pytorch as spconv
 import skerry.torch as skt
 from skerry.convert._checkout import explaining
 from skerry.convert._source import Part, Source, State, UnconvertibleError
+from skerry.torch._bridge import to_torch
 from skerry.torch._export import hooks
 from skerry.torch._export.arguments import named_tensors, tensors_of
 from skerry.torch._export.call import _fix_grid, _network
@@ -26,13 +27,17 @@ class Networks:
     raw: sk.Network  # It ends at the heads' outputs.
 
 
+def _unnamed(scan: dict[str, Any]) -> dict[str, Any]:
+    return scan | {"classes": ()}
+
+
 def blank_network(scan: dict[str, Any]) -> sk.Network:
     """Only a network makes voxels by such settings, and any that takes them will do."""
     axes = len(scan["axes"])
     coords = torch.zeros(1, 1 + axes, dtype=torch.int32)
     x = spconv.SparseConvTensor(torch.ones(1, len(scan["fields"])), coords, [1] * axes, 1)
     network = skt.export(lambda own: own.features[:, :1], x)
-    return network.with_scan(**scan | {"classes": ()})
+    return network.with_scan(**_unnamed(scan))
 
 
 class _Chain(nn.Module):
@@ -91,7 +96,7 @@ def record_networks(source: Source, parts: list[Part], voxels: Any) -> Networks:
     chain = _Chain(source, parts, list(voxels.shape))
 
     def run(use_len: list[Any]) -> Recording:
-        given = (torch.from_dlpack(own).clone() for own in (voxels.features, voxels.coords))
+        given = (to_torch(own).clone() for own in (voxels.features, voxels.coords))
         return record(chain, ((*given,), {}), use_len)
 
     recording = run([])
@@ -107,7 +112,7 @@ def record_networks(source: Source, parts: list[Part], voxels: Any) -> Networks:
         raise chain.blame(parts[-1].name, str(error)) from error
     _fix_grid(recorder)
     whole, heads = (_network(recorder, own) for own in outputs)
-    unnamed = source.scan | {"classes": ()}
+    unnamed = _unnamed(source.scan)
     return Networks(
         whole.with_scan(**source.scan if source.codes else unnamed), heads.with_scan(**unnamed)
     )

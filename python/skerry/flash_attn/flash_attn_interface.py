@@ -47,8 +47,8 @@ def _attend(
     ends = (diagonal + right + 1).clamp(starts, end) if right >= 0 else end
     with placed_like(q):
         pattern = sk.Pattern.from_ranges(starts, ends, k.shape[1])
-    heads_first = (own.transpose(1, 2) for own in (q, k, v))
-    out: Tensor = skt.sparse_attention(*heads_first, pattern, softmax_scale, dropout=dropout_p)  # type: ignore[call-arg, arg-type]
+    q, k, v = (own.transpose(1, 2) for own in (q, k, v))
+    out: Tensor = skt.sparse_attention(q, k, v, pattern, softmax_scale, dropout=dropout_p)
     return out.transpose(1, 2).to(q.dtype).contiguous()
 
 

@@ -40,7 +40,7 @@ def _topic(entry: Any) -> Topic:
 
 class BagFolder(Recording):
     def __init__(self, path: Path) -> None:
-        from ruamel.yaml import YAMLError
+        from ruamel.yaml.error import YAMLError
 
         self.path, self.topics = path, collections.Counter()
         try:

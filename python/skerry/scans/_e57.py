@@ -48,7 +48,7 @@ class _Station:
                 points += self._turn[0] * across + np.cross(self._turn[1:], across)
         for state in self.state:
             points[values[state] != 0] = np.nan
-        return points + self._shift
+        return np.asarray(points + self._shift)
 
     def leaf_of(self, field: str) -> str:
         return field if field in self.leaves else f"{PREFIX}:{field}"

@@ -11,8 +11,9 @@ import skerry as sk
 from skerry.torch import _composed
 from skerry.torch._bridge import autocast, check_tensors, is_recorded, placed_like, plain, to_torch
 from skerry.torch._handle import plan_of, size_of
-from skerry.torch._internals import temporarily_clear_interpreter_stack
+from skerry.torch._internals import temporarily_clear_interpreter_stack, unwrapped
 from skerry.torch._pattern_ops import count_entries, pattern_handle
+from skerry.torch._releases import Bools, Tensors
 
 # The optional tensors, in the order in which the registered ops take them.
 _EXTRAS = ("bias", "edge_keys", "edge_values", "key_mask", "attn_mask")
@@ -102,7 +103,7 @@ def _kept(q: Tensor, pattern: sk.Pattern, seed: Tensor, dropout: float) -> Tenso
         options: Any = {
             "edge_values": edges,
             "dropout": dropout,
-            "seed": int(torch.func.debug_unwrap(seed)),
+            "seed": int(unwrapped(seed)),
         }
         results = sk.sparse_attention(a, b, b, pattern, **options, return_statistics=True)
         pulls: Any = sk.sparse_attention_backward(a, a, b, b, pattern, *results, **options)[-1]
@@ -184,8 +185,8 @@ def _attend_backward(
     statistics: Tensor,
     grad_output: Tensor,
     grad_weights: Tensor | None,
-    needs: list[bool],
-) -> list[Tensor]:
+    needs: Bools,
+) -> Tensors:
     """Those of the gradients of the first six arguments that `needs` asks for."""
     with placed_like(q):
         grads = sk.sparse_attention_backward(

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 import skerry as sk
 from skerry.torch._bridge import check_tensors, placed_like, plain, sum_dtype, to_torch
+from skerry.torch._releases import Tensors
 
 
 class Norm(NamedTuple):
@@ -115,7 +116,7 @@ def _normalise_backward(
     epsilon: float,
     moments_are_own: bool,
     need_residual: bool,
-) -> list[Tensor]:
+) -> Tensors:
     with placed_like(features):
         grads = sk.batch_norm_backward(
             plain(grad_output),

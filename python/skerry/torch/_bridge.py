@@ -11,7 +11,13 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 import skerry as sk
 from skerry._core import ForeignContext
-from skerry.torch._internals import is_in_forward_mode, is_in_torch_func, is_jit_tracing
+from skerry.torch._internals import (
+    is_exporting_frame,
+    is_in_forward_mode,
+    is_in_torch_func,
+    is_jit_tracing,
+)
+from skerry.torch._releases import is_at_least, products_use_tf32
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -93,7 +99,7 @@ def sum_dtype(tensor: torch.Tensor) -> torch.dtype:
 
 def allows_tf32(tensor: torch.Tensor) -> bool:
     """Whether PyTorch's matrix products would. Ask inside an op: this cannot be traced."""
-    return tensor.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return tensor.is_cuda and products_use_tf32()
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
@@ -110,7 +116,7 @@ def is_transformed(*values: object) -> bool:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_exporting() -> bool:
     """If Dynamo read it, PyTorch 2.9 would say yes under `torch.compile` too."""
-    return torch.compiler.is_exporting()
+    return torch.compiler.is_exporting() if is_at_least(2, 7) else is_exporting_frame()
 
 
 def is_recorded() -> bool:

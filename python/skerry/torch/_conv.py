@@ -20,6 +20,7 @@ from skerry.torch._bridge import (
 from skerry.torch._export import hooks
 from skerry.torch._handle import handle_of, plan_of, register_plan, size_of
 from skerry.torch._internals import is_in_forward_mode
+from skerry.torch._releases import Bools, Tensors
 
 register_plan(sk.Rulebook, lambda book: book.num_outputs)
 
@@ -177,9 +178,9 @@ def _conv_backward(
     features: Tensor,
     weight: Tensor,
     handle: Tensor,
-    needs: list[bool],
+    needs: Bools,
     groups: int = 1,
-) -> list[Tensor]:
+) -> Tensors:
     """Those of the gradients of features, weight and bias that `needs` asks for."""
     with placed_like(features):
         grads = sk.sparse_conv_backward(

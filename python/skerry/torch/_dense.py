@@ -8,6 +8,7 @@ from torch import Tensor
 
 import skerry as sk
 from skerry.torch._bridge import check_tensors, placed_like, plain, to_torch
+from skerry.torch._releases import Ints
 
 
 def sparse_to_dense(
@@ -47,7 +48,7 @@ def dense_to_sparse(dense: Tensor, channels_first: bool = True) -> tuple[Tensor,
 
 @torch.library.custom_op("skerry::sparse_to_dense", mutates_args=())
 def _to_dense(
-    features: Tensor, coords: Tensor, shape: list[int], batch_size: int, channels_first: bool
+    features: Tensor, coords: Tensor, shape: Ints, batch_size: int, channels_first: bool
 ) -> Tensor:
     with placed_like(features):
         return to_torch(

@@ -8,6 +8,7 @@ from torch import Tensor
 import skerry as sk
 from skerry.torch._bridge import check_tensors, placed_like, plain, to_torch
 from skerry.torch._handle import plan_of, register_plan, size_of
+from skerry.torch._releases import Tensors
 from skerry.torch._rows import call_op, fake_gradient_parts, gradient_parts, table_gradient
 
 # Which of a tree's handles carries which size.
@@ -93,7 +94,7 @@ def _loss_backward(
     path_code: Tensor | None,
     num_classes: int,
     sparse: bool,
-) -> list[Tensor]:
+) -> Tensors:
     """The two parts of the weight's gradient, that of x, and that of the bias if there is one."""
     with placed_like(x):
         grad_x, grad_weight, grad_bias = sk.hsigmoid_loss_backward(

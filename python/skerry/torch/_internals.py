@@ -1,6 +1,7 @@
 """All that Skerry uses of PyTorch's private API, so that a new release is checked in one place."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -30,7 +31,28 @@ def is_in_forward_mode() -> bool:
 
 
 def has_saved_tensor_hooks() -> bool:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    if hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks"):  # From 2.8 on.
+        return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("there are hooks"):
+            return False
+    except RuntimeError:
+        return True
+
+
+def unwrapped(tensor: Tensor) -> Tensor:
+    """Without the wrappers of `torch.func`."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def is_exporting_frame() -> bool:
+    """Whether `torch.export` is what traces. Before 2.7 only Dynamo's own state tells."""
+    from torch._dynamo.symbolic_convert import tls
+
+    tracer = getattr(tls, "current_tx", None)
+    return tracer is None or bool(tracer.export)
 
 
 def version_of(tensor: Tensor) -> int | None:
@@ -91,6 +113,14 @@ def has_any_hooks(module: nn.Module) -> bool:
 @contextlib.contextmanager
 def after_every_module(hook: Callable[..., None]) -> Iterator[None]:
     """It is given the module, its arguments, its keywords and its result."""
+    if not hasattr(all_modules, "_global_forward_hooks_with_kwargs"):  # Before 2.6.
+
+        def with_keywords(module: nn.Module, args: Any, out: Any) -> None:
+            hook(module, args, sys._getframe(1).f_locals["kwargs"], out)
+
+        with all_modules.register_module_forward_hook(with_keywords):
+            yield
+        return
     with all_modules.register_module_forward_hook(hook, with_kwargs=True) as handle:
         try:
             yield

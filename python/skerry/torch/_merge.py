@@ -103,7 +103,7 @@ def _merge(parts: list[Any], fields: dict[str, list[int]]) -> tuple[Tensor, ...]
         raise IndexError(f"merge_sites: a site lands on {site}, which is outside shape {shape}")
     with placed_like(moved):
         first, inverse = (to_torch(own).long() for own in sk.unique_sites(moved, ascending=True))
-    indices = inverse.split([len(part.indices) for part in parts])
+    indices = torch.split(inverse, [len(part.indices) for part in parts])
     return moved[first].to(parts[0].indices.dtype), *indices
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 import skerry as sk
 from skerry.onnx import DOMAIN, further_inputs
 from skerry.torch._bridge import check_tensors, placed_like, plain, to_torch
+from skerry.torch._releases import require
 
 # The op takes the network's file as a tensor, so that an exported program holds all that it needs.
 # These are the networks that such tensors have been read into, by device.
@@ -175,6 +176,7 @@ def export_onnx(
     Unless `settings` has `dynamic_shapes`, the first axis of each argument may vary, where the
     module allows that. `skerry.onnx.session` runs the file.
     """
+    require(2, 9, "export_onnx")
     from onnxscript import evaluator, ir, opset18
 
     def translate(file, features, coords, shape, batch_size, results, further=None):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202

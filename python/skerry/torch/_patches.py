@@ -37,7 +37,7 @@ def patch_attention(
     channels = qkv.features.shape[1]
     if min(heads, patch_size) < 1 or channels % (3 * heads) or len(qkv.spatial_shape) != 3:
         raise ValueError(
-            "patch_attention: it needs 3 axes, a patch_size of 1 or more and channels for 3 x heads, "
+            "patch_attention: it needs 3 axes, a positive patch_size and channels for 3 x heads, "
             f"got {len(qkv.spatial_shape)}, {patch_size}, and {channels} for {heads} heads"
         )
     width = channels // (3 * heads)
@@ -66,7 +66,7 @@ def rotated(heads: Tensor, places: Tensor, frequencies: Tensor) -> Tensor:
 
 
 def _patches(items: Tensor, size: int, shrinks: bool) -> sk.Pattern:
-    _, own, counts = items.unique_consecutive(return_inverse=True, return_counts=True)
+    _, own, counts = torch.unique_consecutive(items, return_inverse=True, return_counts=True)
     size = min(size, int(counts.min())) if shrinks else size
     end = counts.cumsum(0)[own]
     start = end - counts[own]

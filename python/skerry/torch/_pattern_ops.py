@@ -10,6 +10,7 @@ import skerry as sk
 from skerry.torch import _composed
 from skerry.torch._bridge import autocast, check_tensors, placed_like, plain, to_torch
 from skerry.torch._handle import handle_of, plan_of, register_plan, size_of
+from skerry.torch._releases import Bools, Tensors
 
 _NNZ, _ROWS = range(2)
 register_plan(sk.Pattern, lambda pattern: pattern.nnz, lambda pattern: pattern.shape[0])
@@ -98,8 +99,8 @@ def _(a: Tensor, b: Tensor, handle: Tensor) -> Tensor:
 
 @torch.library.custom_op("skerry::sddmm_backward", mutates_args=())
 def _sddmm_backward(
-    grad_output: Tensor, a: Tensor, b: Tensor, handle: Tensor, needs: list[bool]
-) -> list[Tensor]:
+    grad_output: Tensor, a: Tensor, b: Tensor, handle: Tensor, needs: Bools
+) -> Tensors:
     with placed_like(a):
         grads = sk.sddmm_backward(
             plain(grad_output),
@@ -129,9 +130,9 @@ def _spmm_backward(
     values: Tensor,
     b: Tensor,
     handle: Tensor,
-    needs: list[bool],
+    needs: Bools,
     reduce: str = "sum",
-) -> list[Tensor]:
+) -> Tensors:
     with placed_like(values):
         grads = sk.spmm_backward(
             plain(grad_output),
@@ -164,9 +165,9 @@ def _additive_backward(
     b: Tensor,
     weight: Tensor,
     handle: Tensor,
-    needs: list[bool],
+    needs: Bools,
     slope: float,
-) -> list[Tensor]:
+) -> Tensors:
     with placed_like(a):
         grads = sk.additive_scores_backward(
             plain(grad_output),

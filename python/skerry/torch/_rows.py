@@ -10,6 +10,7 @@ import skerry as sk
 from skerry.torch._bridge import check_tensors, placed_like, plain, to_torch
 from skerry.torch._huge_pages import prefer_huge_pages
 from skerry.torch._internals import coo_indices, coo_values, mark_coalesced
+from skerry.torch._releases import between_graphs
 
 Result = TypeVar("Result")
 
@@ -100,7 +101,7 @@ def call_op(op: Callable[..., Result], sparse: bool, table: Tensor, *arguments: 
     return op(table, *arguments, sparse)
 
 
-@torch.compiler.disable(reason="no compiled graph can have a sparse gradient")  # type: ignore[untyped-decorator, no-untyped-call]
+@between_graphs("no compiled graph can have a sparse gradient")  # type: ignore[untyped-decorator]
 def _call_sparse(op: Callable[..., Result], table: Tensor, *arguments: object) -> Result:
     if table.is_leaf:  # Any other may not live to repay the cost.
         prefer_huge_pages(table)

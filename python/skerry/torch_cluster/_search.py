@@ -96,7 +96,7 @@ def radius(
     batch_size: int | None = None,
     ignore_same_index: bool = False,
 ) -> Tensor:
-    """The first of `x` that are nearer than `r` to each of `y`, as the original's GPU kernel has."""
+    """The first of `x` that are nearer than `r` to each of `y`, as in the original's GPU kernel."""
     offsets = _both_offsets("radius", x, y, batch_x, batch_y, batch_size)
     points = as_rows(x)
     queries = points if y is x else as_rows(y)

@@ -26,7 +26,7 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        return _Take.apply(gradients[0], *ctx.saved_tensors), None, None  # type: ignore[no-untyped-call]
+        return _Take.apply(gradients[0], *ctx.saved_tensors), None, None
 
 
 class _Take(torch.autograd.Function):
@@ -38,7 +38,7 @@ class _Take(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        return _Sum.apply(gradients[0], *ctx.saved_tensors, ctx.count), None  # type: ignore[no-untyped-call]
+        return _Sum.apply(gradients[0], *ctx.saved_tensors, ctx.count), None
 
 
 def check_index(op: str, name: str, index: Tensor) -> None:
@@ -76,7 +76,7 @@ class Groups:
         strides = zip(self._rest, index.stride()[1:], strict=True)
         if channels and all(size == 1 or stride == 0 for size, stride in strides):
             self._lanes, self._width = 1, channels
-            self._groups = index[(slice(None), *[0] * len(self._rest))].contiguous()
+            self._groups = index.as_strided((self.length,), index.stride()[:1]).contiguous()
         else:
             self._lanes, self._width = channels, 1
             lanes = torch.arange(channels, device=index.device)
@@ -94,7 +94,7 @@ class Groups:
         return rows.new_full((self._count, self._width), start).scatter_reduce(0, index, rows, how)
 
     def sum(self, values: Tensor) -> Tensor:
-        rows = _Sum.apply(self._rows(values), self._groups, self._count)  # type: ignore[no-untyped-call]
+        rows = _Sum.apply(self._rows(values), self._groups, self._count)
         return self._shaped(rows, self.size)
 
     def product(self, values: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ class Groups:
 
     def take(self, per_group: Tensor) -> Tensor:
         """For each entry, the value of its group."""
-        rows = _Take.apply(self._rows(per_group), self._groups)  # type: ignore[no-untyped-call]
+        rows = _Take.apply(self._rows(per_group), self._groups)
         return self._shaped(rows, self.length)
 
     def extreme(self, values: Tensor, is_max: bool, start: Tensor | None) -> tuple[Tensor, Tensor]:

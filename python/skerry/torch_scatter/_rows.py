@@ -1,4 +1,4 @@
-"""The common calls, which reduce whole rows, as one kernel each. None means that it is no such call.
+"""The common calls, which reduce whole rows, as one kernel each. None means another kind of call.
 
 Bad arguments are left to the general code too, which says what is wrong with them.
 """

@@ -1,5 +1,5 @@
-// What LAPACK and cuSOLVER are asked to do. Matrices are column-major, follow each other without
-// gaps, and have elements.
+// What the CPU's kernels and cuSOLVER are asked to do. Matrices are column-major, follow each other
+// without gaps, and have elements.
 #pragma once
 
 #include <cstdint>

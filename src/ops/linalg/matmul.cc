@@ -1,4 +1,4 @@
-// Brings two operands into a form that BLAS and the micro-kernel take, copying only where it must.
+// Brings two operands into a form that BLAS takes, copying only where it must.
 #include <algorithm>
 #include <climits>
 #include <optional>
@@ -8,7 +8,6 @@
 #include "base/check.h"
 #include "ops/iterator/elements.h"
 #include "ops/linalg/batch.h"
-#include "ops/linalg/cpu/product.h"
 #include "skerry/dense/copy.h"
 #include "skerry/dense/linalg.h"
 #include "skerry/dense/promotion.h"
@@ -34,12 +33,10 @@ bool has_blas_rows(const Tensor& matrices) {
 
 /// An operand with elements, as [count, rows, columns] with rows that BLAS takes.
 struct Factor {
-  Factor(const Context& context, Tensor matrices, DType dtype, const Dims& batch,
-         bool may_transpose) {
+  Factor(const Context& context, Tensor matrices, DType dtype, const Dims& batch) {
     const bool usable = matrices.dtype() == dtype && is_aligned(matrices) &&
                         std::ranges::min(matrices.strides()) >= 0;
-    if (usable && may_transpose && !has_blas_rows(matrices) &&
-        has_blas_rows(matrices.transpose())) {
+    if (usable && !has_blas_rows(matrices) && has_blas_rows(matrices.transpose())) {
       transpose = blas::Transpose::kYes;
       matrices = matrices.transpose();
     } else if (!usable || !has_blas_rows(matrices)) {
@@ -60,14 +57,6 @@ struct Factor {
             rows_of(stored) == 1 ? columns_of(stored) : stored.strides()[1]};
   }
 
-  template <class T>
-  typename dense::MatrixProduct<T>::Factor strided() const {
-    const int64_t between_rows = stored.strides()[1];
-    if (transpose == blas::Transpose::kNo)
-      return {stored.data<T>(), stored.strides()[0], between_rows, 1};
-    return {stored.data<T>(), stored.strides()[0], 1, between_rows};
-  }
-
   Tensor stored;
   blas::Transpose transpose = blas::Transpose::kNo;
 };
@@ -79,24 +68,18 @@ void multiply_into(const Context& context, Tensor a, Tensor b, Dims batch, const
     a = a.reshape({-1, columns_of(a)});
     batch.clear();
   }
-  // A long row of results lies as a column does, which BLAS has a faster routine for.
-  if (rows_of(a) == 1 && !dense::beats_blas(1, columns_of(b), columns_of(a)))
+  // A long row of results lies as a column does, which cuBLAS has a faster routine for.
+  if (rows_of(a) == 1 && product.device() != cpu())
     std::tie(a, b) = std::pair(b.transpose(), a.transpose());
   const int64_t m = rows_of(a);
   const int64_t n = columns_of(b);
-  const bool is_own = product.device() == cpu() && dense::beats_blas(m, n, columns_of(a));
-  const bool needs_rows = is_own && kind_of(product.dtype()) == DTypeKind::kComplex;
-  const Factor left(context, a, product.dtype(), batch, /*may_transpose=*/!needs_rows);
-  const Factor right(context, b, product.dtype(), batch, /*may_transpose=*/true);
+  const Factor left(context, a, product.dtype(), batch);
+  const Factor right(context, b, product.dtype(), batch);
   const blas::Batch steps{left.stored.shape()[0], left.stored.strides()[0],
                           right.stored.strides()[0], m * n};
   const TensorOperation operation(context.stream(), kMatmul, {&left.stored, &right.stored},
                                   {&product});
   dense::visit_blas_type(product.dtype(), [&]<class T>() {
-    if (is_own) {
-      return dense::queue_product<T>(context, {steps.count, m, n, columns_of(a), left.strided<T>(),
-                                               right.strided<T>(), product.mutable_data<T>(), n});
-    }
     blas::gemm_batched<T>(context, left.transpose, right.transpose, T(1), left.first<T>(),
                           right.first<T>(), T(0), {product.view<T>(), m, n}, steps);
   });

@@ -14,18 +14,22 @@ skerry_add_part(libraries
   SOURCES
     blas.cc
     cpu/blas.cc
+    cpu/few_vectors.cc
+    cpu/product.cc
     fft.cc
     cpu/fft.cc
     cpu/line_fft.cc
-    cpu/openblas.cc
     philox.cc
     random.cc
     strided.cc
     strided_kernels.cc
     ${cuda_libraries}
-  USES core
-  LIBRARIES skerry_cuda_runtime skerry_kissfft skerry_random123 ${CMAKE_DL_LIBS})
+  USES core simd
+  LIBRARIES hwy::hwy skerry_cuda_runtime skerry_kissfft skerry_random123 ${CMAKE_DL_LIBS})
+# Without contraction, a loop's body and its tail round alike.
+set_source_files_properties(cpu/few_vectors.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+skerry_sanitize_lightly(cpu/few_vectors.cc cpu/product.cc)
 
-# Otherwise each complex product of a butterfly is followed by a test for NaN.
-set_source_files_properties(cpu/line_fft.cc PROPERTIES
+# Otherwise each complex product is followed by a test for NaN.
+set_source_files_properties(cpu/blas.cc cpu/line_fft.cc PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range>)

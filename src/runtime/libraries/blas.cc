@@ -103,7 +103,7 @@ void multiply(const Names& names, const Context& context, Transpose transpose_a,
   const Operation operation(stream, op,
                             std::array{access_of(a_span), access_of(b_span), access_of(c_span)});
   if (on_cpu) {
-    detail::multiply_on_cpu(stream, product);
+    detail::multiply_on_cpu(context, product);
   } else {
     detail::multiply_on_cuda(context, product);
   }

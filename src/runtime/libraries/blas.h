@@ -51,7 +51,7 @@ T scalar_as(std::complex<double> value) {
   }
 }
 
-void multiply_on_cpu(const Stream& stream, const Product& product);
+void multiply_on_cpu(const Context& context, const Product& product);
 
 /// Defined by cuda/blas.cc or no_cuda_libraries.cc.
 void multiply_on_cuda(const Context& context, const Product& product);

@@ -5,6 +5,7 @@
 
 #include "ops/dense/arrays.h"
 #include "skerry/dense/promotion.h"
+#include "skerry/runtime/parallel.h"
 #include "support/library_places.h"
 
 namespace skerry::testing {
@@ -163,6 +164,26 @@ TEST_P(VendorLinalgTest, SolutionsLeaveSmallResiduals) {
     EXPECT_TRUE(matches(b.tensor.broadcast_to({3, 2, 8, 5}), reference::matmul(a.array, x),
                         /*scale=*/30 * size));
   }
+}
+
+TEST_P(VendorLinalgTest, LargerSystemsAreSolvedInBlocksWithTheSameBits) {
+  const int usual = get_num_threads();
+  for (const DType dtype : kLapackDtypes) {
+    for (const auto& [side, sides] : {std::pair<int64_t, int64_t>{17, 1}, {43, 19}, {197, 3}}) {
+      const Sample a = sample({side, side}, dtype);
+      const Sample b = sample({side, sides}, dtype);
+      const auto solve = [&](int threads) {
+        set_num_threads(threads);
+        const auto factors = linalg::lu_factor(context, a.tensor);
+        return array_of(linalg::lu_solve(context, factors.lu, factors.pivots, b.tensor));
+      };
+      const Array x = solve(1);
+      const auto size = static_cast<double>(reference::norm(x.values, INFINITY).real());
+      EXPECT_TRUE(matches(b.tensor, reference::matmul(a.array, x), 4.0 * side * size));
+      EXPECT_TRUE(solve(3).values == x.values);
+    }
+  }
+  set_num_threads(usual);
 }
 
 TEST_P(VendorLinalgTest, ASingularMatrixIsReportedWithItsPlace) {

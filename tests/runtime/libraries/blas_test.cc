@@ -1,12 +1,7 @@
 #include "skerry/runtime/blas.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
-#include <cstdio>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <string>
 #include <thread>
 
@@ -152,6 +147,16 @@ TEST_P(BlasTest, IsRightWhenCutIntoTiles) {
     expect_product(stream, {Routine::kGemv, 531, 1, 503, a});
 }
 
+TEST_P(BlasTest, TakesFewVectorsOnEitherSideInEveryLayout) {
+  for (const Transpose a : {kNo, kYes, kConjugate}) {
+    for (const Transpose b : {kNo, kYes}) {
+      expect_product(stream, {Routine::kBatched, 37, 3, 41, a, b, {2, 1}, {-0.75, 0.25}, 2});
+      expect_product(stream, {Routine::kGemm, 2, 1030, 9, a, b});
+      expect_product(stream, {Routine::kGemm, 5, 1, 2100, a, b});
+    }
+  }
+}
+
 TEST_P(BlasTest, SharesAnInputAndInterleavesOutputs) {
   const Buffer<float> a = upload<float>(stream, {1, 2});
   const Buffer<float> b = upload<float>(stream, {3, 4, 5});
@@ -252,49 +257,6 @@ TEST(Blas, WorksInAForkedChild) {
                                                                                              : 1);
   };
   EXPECT_EXIT(in_child(), ::testing::ExitedWithCode(0), "");
-}
-
-// The "threadsafe" style starts the program anew, so these meet OpenBLAS for the first time.
-
-TEST(Blas, StartsNoThreadsBeyondTheCount) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const auto in_new_process = [] {
-    const auto running = [] {
-      return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
-    };
-    set_num_threads(1);
-    product_error<float>(cpu().default_stream(), {Routine::kGemm, 2, 2, 2});
-    const auto before = running();
-    product_error<float>(cpu().default_stream(), {Routine::kGemm, 130, 130, 130});
-    _exit(running() == before ? 0 : 1);
-  };
-  EXPECT_EXIT(in_new_process(), ::testing::ExitedWithCode(0), "");
-}
-
-TEST(Blas, WorksWithoutOpenBlas) {
-  // The loader stops at an empty file of the library's name.
-  const std::filesystem::path folder =
-      ::testing::TempDir() + "skerry_no_openblas_" + std::to_string(getuid());
-  std::filesystem::create_directories(folder);
-  std::ofstream(folder / "libopenblas.so.0").close();
-  const char* variable = std::getenv("LD_LIBRARY_PATH");
-  const std::string path = variable == nullptr ? "" : variable;
-  setenv("LD_LIBRARY_PATH", (folder.string() + (path.empty() ? "" : ":") + path).c_str(), 1);
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const auto in_new_process = [] {
-    double worst = dlopen("libopenblas.so.0", RTLD_NOW) == nullptr ? 0 : 2;
-    for (const Transpose a : {Transpose::kNo, Transpose::kYes, Transpose::kConjugate}) {
-      for (const ProductCase& test : {ProductCase{Routine::kGemm, 70, 19, 131, a, a},
-                                      ProductCase{Routine::kGemv, 70, 1, 131, a}}) {
-        worst = std::max({worst, product_error<float>(Stream(cpu()), test),
-                          product_error<std::complex<double>>(Stream(cpu()), test)});
-      }
-    }
-    _exit(worst <= 1 ? 0 : 1);
-  };
-  EXPECT_EXIT(in_new_process(), ::testing::ExitedWithCode(0), "");
-  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
-  std::filesystem::remove_all(folder);
 }
 
 }  // namespace

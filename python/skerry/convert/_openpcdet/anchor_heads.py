@@ -81,7 +81,8 @@ class AnchorHeadMulti(AnchorHeadSingle):
             self.add(branch, grid, has_directions, anchor_major=True, labels=labels)
 
     def forward(self, state: State) -> State:
-        x, raw = state["spatial_features_2d"], {}
+        x = state["spatial_features_2d"]
+        raw: dict[str, Any] = {}
         if self.module.shared_conv is not None:
             x = self.module.shared_conv(x)
         last = self.scores | self.codes

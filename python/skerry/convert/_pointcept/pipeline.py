@@ -32,7 +32,9 @@ class Pipeline:
     def __init__(self, config: Any) -> None:
         dataset = _validation_set(config)
         self._steps = [step for step in dataset["transform"] if step["type"] != "Collect"]
-        collect = next((step for step in dataset["transform"] if step["type"] == "Collect"), {})
+        collect: Any = next(
+            (step for step in dataset["transform"] if step["type"] == "Collect"), {}
+        )
         keys = collect.get("feat_keys") or ()
         self._keys = [keys] if isinstance(keys, str) else [*keys]
         if not self._keys or set(self._keys) - set(_FIELDS):
@@ -67,7 +69,7 @@ class Pipeline:
             raise UnconvertibleError(name, "there is no rule for this transform in this place")
 
     def fit_units(self, points: Points) -> None:
-        """Datasets have intensities up to 1 and colours up to 255. Files have either, or 16 bits."""
+        """Datasets have intensities up to 1 and colours up to 255. Files may have 16 bits."""
         for key, dataset_limit in (("strength", 1), ("color", 255)):
             if key not in self._keys:
                 continue
@@ -97,7 +99,7 @@ class Pipeline:
         sample = {
             key: self._values(points, key) * self._units[key] for key in {"coord", *self._keys}
         }
-        sample["segment"] = np.zeros(len(points), np.int32)  # type: ignore[arg-type]
+        sample["segment"] = np.zeros(len(points), np.int32)
         transforms = importlib.import_module("pointcept.datasets.transform")
         compose = transforms.Compose(
             [dict(step) for step in self._steps if step["type"] != "ToTensor"]

@@ -20,6 +20,7 @@ from skerry.convert._pointcept.pipeline import Pipeline
 from skerry.convert._source import Points, UnconvertibleError, rule_for
 from skerry.scans._errors import naming
 from skerry.scans._read import Columns, read_points
+from skerry.torch._bridge import to_torch
 
 _SEGMENTORS = ("DefaultSegmentor", "DefaultSegmentorV2")
 
@@ -107,7 +108,7 @@ def _in_order_of_cells(cells: Tensor, *rows: Tensor) -> list[Tensor]:
 def _compare(network: sk.Network, points: Points, given: dict[str, Tensor], scores: Tensor) -> None:
     voxels = network.voxelize(points)
     made = (voxels.coords, voxels.features, network(voxels.features, voxels.coords)["seg_logits"])
-    coords, *rows = map(torch.from_dlpack, made)
+    coords, *rows = map(to_torch, made)
     cells, features, own = _in_order_of_cells(coords[:, 1:], *rows)
     right_cells, right_features, right = _in_order_of_cells(
         given["grid_coord"], given["feat"], scores

@@ -107,7 +107,7 @@ RULES = BACKBONES | {
 }
 
 
-def fold_linears(model: nn.Module) -> None:
+def fold_linears(model: Any) -> None:
     """A convolution and the `Linear` after it are one convolution."""
     for chain in [own for own in model.modules() if rule_for(own, {"PointSequential": True})]:
         for (_, conv), (name, linear) in itertools.pairwise([*chain.named_children()]):

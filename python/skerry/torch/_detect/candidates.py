@@ -70,7 +70,7 @@ class Picking:
         entries = torch.arange(len(scores) * scores.shape[1], device=scores.device)
         chosen = [entries.new_zeros(0, 2)]
         by_cell, flat = entries.view(scores.shape[:2]), scores.flatten(0, 1)
-        for item in head.cells[:, 0].unique():
+        for item in torch.unique(head.cells[:, 0]):
             own = by_cell[head.cells[:, 0] == item]
             own = (own.T if self.anchor_major else own).flatten()
             rows, classes = self._pick_in_item(flat[own])

@@ -90,7 +90,7 @@ class CenterDecoder(BoxLayer):
             places * places.new_tensor(self.cell_size) + places.new_tensor(self.origin),
             head.rows("z", z, rows, 1),
             sizes.exp() if self.log_sizes else sizes,
-            torch.atan2(*(turn if self.sine_first else turn.flip(1)).split(1, 1)),
+            torch.atan2(*torch.split(turn if self.sine_first else turn.flip(1), 1, 1)),
             *([] if velocity is None else [head.rows("velocity", velocity, rows)]),
         ]
         labels = cells.new_tensor(self.labels_for(values.shape[1]))[classes]

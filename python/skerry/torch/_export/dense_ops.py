@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -134,7 +134,7 @@ def _only_first(call: Call, place: int = 0) -> Dense:
     x, *others = _dense_in(call)
     if others or call.args[place] is not x:
         raise UnrecordableError("its weights depend on the input")
-    return x
+    return cast(Dense, x)
 
 
 @rule_for_dense(*_NORMS, *_NORMS_IN_EVAL, "mm", "addmm")

@@ -137,11 +137,12 @@ def _choose(record: Record, call: Call) -> Dense | list[Dense]:
     given = args[place] if len(args) > place else 0
     dims = [dim % len(x.axes) for dim in ([given] if isinstance(given, int) else given)]
     if call.name == "slice" and names_in(x.axes[dims[0]]):
-        start, end, step = [*args[1:], *(None, None, 1)[max(len(args) - 1, 0) :]]
+        given = [*args[1:], *(None, None, 1)[max(len(args) - 1, 0) :]]
+        start, end, step = given
         if not start and step == 1 and (end is None or end >= _NO_END):
             return x
         x = record.maps.fold(x)
-        if x.axes[dims[0]] in ([name] for name in UPRIGHT):
+        if any(x.axes[dims[0]] == [name] for name in UPRIGHT):
             return _crop(record, x, dims[0], slice(start, end, step))
     x = along_channels(record, x, dims)
     columns = call.func(x.columns, *map(on_cpu, args))

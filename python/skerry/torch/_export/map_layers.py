@@ -66,10 +66,14 @@ def _ceiling(*sizes: list[int]) -> list[int]:
     ]
 
 
+def _with_defaults(args: Any, defaults: tuple[Any, ...]) -> list[Any]:
+    return [*args, *defaults[len(args) :]]
+
+
 @rule_for_dense("max_pool2d_with_indices")
 def _max_pool(record: Record, call: Call) -> Dense:
     defaults = None, None, (), 0, 1, False
-    x, *given, ceil = *call.args, *defaults[len(call.args) :]
+    x, *given, ceil = _with_defaults(call.args, defaults)
     x = record.maps.image(x)
     kernel, stride, padding, dilation = _sizes_of_pool(x, *given)
     border = Border(padding, _ceiling(kernel, stride, padding, dilation) if ceil else padding)
@@ -80,10 +84,7 @@ def _max_pool(record: Record, call: Call) -> Dense:
 @rule_for_dense("avg_pool2d")
 def _average_pool(record: Record, call: Call) -> Dense:
     defaults = None, None, (), 0, False, True, None
-    x, kernel, stride, padding, ceil, counts_padding, divisor = (
-        *call.args,
-        *defaults[len(call.args) :],
-    )
+    x, kernel, stride, padding, ceil, counts_padding, divisor = _with_defaults(call.args, defaults)
     maps = record.maps
     x = maps.image(x)
     kernel, stride, padding = _sizes_of_pool(x, kernel, stride, padding)

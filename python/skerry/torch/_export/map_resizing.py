@@ -38,7 +38,7 @@ def _padded(
     among_channels = [*pad]
     for number, sides in enumerate(zip(pad[::2], pad[1::2], strict=True)):
         axis = own.axes[-1 - number]
-        if axis in ([name] for name in UPRIGHT):
+        if any(axis == [name] for name in UPRIGHT):
             place = UPRIGHT.index(str(axis[0]))
             border.before[place], border.after[place] = map(int, sides)
             among_channels[2 * number : 2 * number + 2] = 0, 0

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Collection, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 
@@ -71,7 +71,7 @@ class Maps:
             raise UnrecordableError(f"it has {channels} channels, past {MAX_NETWORK_CHANNELS}")
         if (x.step, plane) not in self._folded:
             link = Link("map_cells", [sites], {"axes": [*plane]})
-            shape, extents = ([own[i] for i in plane] for own in (sites.shape, sites.extents))
+            shape, extents = [sites.shape[i] for i in plane], [sites.extents[i] for i in plane]
             onto = self._map((sites, plane), link, shape, extents)
             self.depths |= set(sites.extents) - set(extents)
             self._folded[x.step, plane] = self._graph.add(
@@ -105,11 +105,11 @@ class Maps:
             raise UnrecordableError(
                 "its operand's axes are not the batch, channels and two of the grid"
             )
-        return x
+        return cast(Dense, x)
 
     def compact(self, x: Dense) -> Dense:
         """With a step of features that has each element of a cell just once."""
-        is_each_once = x.columns.numel() == x.step.channels == len(x.columns.unique())
+        is_each_once = x.columns.numel() == x.step.channels == len(torch.unique(x.columns))
         if is_each_once and x.step.dtype is None:
             return x
         return x.with_step(self._graph.gather(x.rows))

@@ -22,6 +22,7 @@ from skerry.torch._export.rules import DENSE_CALL_RULES, leaves, module_rule_of,
 from skerry.torch._export.sizes import answer, caller_of_len, traced_shape
 from skerry.torch._export.values import Dense, Origin, Rows, Sites, Unknown
 from skerry.torch._internals import TorchDispatchMode, after_every_module
+from skerry.torch._releases import never_compiling
 
 _GIVE_VALUES = {"numpy", "tolist", "__array__", "__dlpack__"}
 _TAKE_SHAPES = {"view", "reshape", "expand", "unflatten", "broadcast_to", "repeat"}
@@ -181,7 +182,7 @@ def _naming_modules(recorder: Recorder, model: Any) -> Iterator[None]:
 def listening(recorder: Recorder, model: Any) -> Iterator[None]:
     with (
         contextlib.ExitStack() as afterwards,
-        torch.compiler.set_stance("force_eager"),
+        never_compiling(),
         torch.no_grad(),
         _naming_modules(recorder, model),
         _Calls(),

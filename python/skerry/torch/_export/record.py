@@ -80,7 +80,8 @@ class Record:
             index = Result(onto.link, 1)
             source = self.graph.add("pool_rows", source, index, sites=onto, pooling="sum")
         self.batch_size = batch_size
-        axes: Axes = [["batch"], *([f"axis{axis}"] for axis in range(len(source.sites.shape)))]
+        axes: Axes = [["batch"]]
+        axes += [[f"axis{axis}"] for axis in range(len(source.sites.shape))]
         axes.insert(1 if channels_first else len(axes), simplified([source.channels]))
         return Dense.of(source, axes, batch_size)
 

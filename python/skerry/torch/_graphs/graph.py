@@ -11,7 +11,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 import skerry as sk
 from skerry.torch._bridge import check_tensors, placed_like, to_torch, untraced
-from skerry.torch._internals import coo_indices, coo_values, temporarily_clear_interpreter_stack
+from skerry.torch._internals import (
+    coo_indices,
+    coo_values,
+    temporarily_clear_interpreter_stack,
+    unwrapped,
+)
 from skerry.torch._pattern_ops import sddmm, spmm
 
 Kept = TypeVar("Kept")
@@ -143,7 +148,7 @@ def graph_of(layer: str, edge_index: Any, device: torch.device, shape: Counts, f
         if isinstance(edge_index, sk.Pattern):
             return _of_pattern(edge_index, device)
         check_tensors(layer, edge_index=edge_index)
-        given = torch.func.debug_unwrap(edge_index)
+        given = unwrapped(edge_index)
         sides, counts = read_edges(layer, given, shape, flow)
         graph: Graph | None = _by_tensor.get(given)
         # A version counter would miss writes through NumPy, and inference tensors have none.

@@ -1,11 +1,14 @@
-// Cuts a product's output into tiles, and has OpenBLAS compute each on one thread.
+// Brings a product into the form that one of the two kernels takes.
 #include <algorithm>
-#include <string>
+#include <complex>
+#include <utility>
 
 #include "base/math.h"
 #include "base/visit_dtype.h"
 #include "runtime/libraries/blas.h"
-#include "runtime/libraries/cpu/openblas.h"
+#include "runtime/libraries/cpu/few_vectors.h"
+#include "runtime/libraries/cpu/product.h"
+#include "skerry/runtime/buffer.h"
 #include "skerry/runtime/operation.h"
 #include "skerry/runtime/parallel.h"
 
@@ -14,182 +17,202 @@ namespace {
 
 using blas::Transpose;
 
-/// The multiply-adds that pay for waking a thread.
-constexpr double kWorkPerTile = 1 << 17;
-
-/// Tiles are multiples of this, which keeps vectors full and threads off each other's cache lines.
-constexpr int64_t kTileMultiple = 16;
-
-// The C interface's constants are fixed by its standard, so the build needs no header.
-constexpr int kRowMajor = 101;
-
-int cblas_code(Transpose transpose) {
-  if (transpose == Transpose::kNo) return 111;
-  return transpose == Transpose::kYes ? 112 : 113;
-}
+template <class T>
+using Matrices = typename dense::MatrixProduct<T>::Factor;
 
 template <class T>
-struct Routines {
-  static constexpr bool kReal = std::is_floating_point_v<T>;
-  using Scalar = std::conditional_t<kReal, T, const T*>;
-  using Gemv = void(int order, int transpose, int rows, int columns, Scalar alpha, const T* a,
-                    int a_stride, const T* x, int x_stride, Scalar beta, T* y, int y_stride);
-  using Gemm = void(int order, int transpose_a, int transpose_b, int m, int n, int k, Scalar alpha,
-                    const T* a, int a_stride, const T* b, int b_stride, Scalar beta, T* c,
-                    int c_stride);
-
-  explicit Routines(const SharedLibrary& library)
-      : gemv(library.function<Gemv>(name("gemv").c_str())),
-        gemm(library.function<Gemm>(name("gemm").c_str())) {}
-
-  static std::string name(std::string_view routine) {
-    const char letter = kReal ? (sizeof(T) == 4 ? 's' : 'd') : (sizeof(T) == 8 ? 'c' : 'z');
-    return fmt::format("cblas_{}{}", letter, routine);
-  }
-
-  static Scalar pass(const T& value) {
-    if constexpr (kReal) {
-      return value;
-    } else {
-      return &value;
-    }
-  }
-
-  Gemv* gemv;
-  Gemm* gemm;
-};
-
-struct Tile {
-  int64_t rows;
-  int64_t columns;
-};
-
-/// Cuts m × n into at most `parts` tiles: as small as can be, and then as square, since each tile
-/// packs its own rows of a and columns of b.
-Tile choose_tile(int64_t m, int64_t n, int parts) {
-  const auto cut = [](int64_t size, int ways) {
-    return std::min(size, round_up(ceil_div(size, ways), kTileMultiple));
-  };
-  const auto cost = [](Tile tile) {
-    return (tile.rows + kTileMultiple) * (tile.columns + kTileMultiple);
-  };
-  Tile best{m, n};
-  for (int down = 1; down <= parts; ++down) {
-    const Tile tile{cut(m, down), cut(n, parts / down)};
-    if (cost(tile) < cost(best)) best = tile;
-  }
-  return best;
+Matrices<T> matrices_of(const Product::Input& input) {
+  const auto* data = static_cast<const T*>(input.data);
+  if (input.transpose == Transpose::kNo) return {data, input.batch_stride, input.row_stride, 1};
+  return {data, input.batch_stride, 1, input.row_stride};
 }
 
-template <class T>
-void multiply_tile(const Routines<T>& routines, const Product& p, int64_t item, int64_t row,
-                   int64_t column, Tile tile) {
-  const int m = static_cast<int>(std::min(tile.rows, p.m - row));
-  const int n = static_cast<int>(std::min(tile.columns, p.n - column));
-  const bool plain_a = p.a.transpose == Transpose::kNo;
-  const bool plain_b = p.b.transpose == Transpose::kNo;
-  const T* a = static_cast<const T*>(p.a.data) + item * p.a.batch_stride +
-               row * (plain_a ? p.a.row_stride : 1);
-  const T* b = static_cast<const T*>(p.b.data) + item * p.b.batch_stride +
-               column * (plain_b ? 1 : p.b.row_stride);
-  T* c = static_cast<T*>(p.c.data) + item * p.c.batch_stride + row * p.c.row_stride + column;
-  const T alpha = scalar_as<T>(p.alpha);
-  const T beta = scalar_as<T>(p.beta);
-  if (p.is_matrix_vector()) {
-    // gemv scales y by multiplying in some releases, which would keep a NaN.
-    for (int64_t i = 0; beta == T{0} && i < m; ++i) c[i * p.c.row_stride] = 0;
-    routines.gemv(kRowMajor, cblas_code(p.a.transpose), plain_a ? m : p.k, plain_a ? p.k : m,
-                  routines.pass(alpha), a, p.a.row_stride, b, p.b.row_stride, routines.pass(beta),
-                  c, p.c.row_stride);
-  } else {
-    routines.gemm(kRowMajor, cblas_code(p.a.transpose), cblas_code(p.b.transpose), m, n, p.k,
-                  routines.pass(alpha), a, p.a.row_stride, b, p.b.row_stride, routines.pass(beta),
-                  c, p.c.row_stride);
-  }
-}
-
-template <class T>
-void multiply_tiles(const Routines<T>& routines, const Product& p) {
-  const int workers = std::min(get_num_threads(), kMaxOpenBlasCalls);
-  const double tiles_of_work = static_cast<double>(p.m) * p.n * p.k / kWorkPerTile;
-  const auto threads_per_item = static_cast<double>(ceil_div(workers, p.count));
-  const Tile tile =
-      choose_tile(p.m, p.n, static_cast<int>(std::clamp(tiles_of_work, 1.0, threads_per_item)));
-  const int64_t across = ceil_div(p.n, tile.columns);
-  const int64_t tiles = ceil_div(p.m, tile.rows) * across;
-  const auto grain = static_cast<int64_t>(std::max(1.0, 1 / tiles_of_work));
-  parallel_for(p.count * tiles, grain, workers, [&](int64_t begin, int64_t end, int /*worker*/) {
-    const SerialOpenBlas serial;
-    for (int64_t i = begin; i < end; ++i) {
-      multiply_tile(routines, p, i / tiles, i % tiles / across * tile.rows,
-                    i % across * tile.columns, tile);
-    }
+/// Queues `visit(item, row, column)` for every element.
+template <class Visit>
+void for_each_element(const Context& context, int64_t count, int64_t rows, int64_t columns,
+                      Visit visit) {
+  constexpr int64_t kElements = 1 << 15;
+  enqueue(context.stream(), [=] {
+    parallel_for(count * rows, ceil_div(kElements, columns), [&](int64_t begin, int64_t end) {
+      const Visit own = visit;  // A copy, which its stores are known to leave alone.
+      for (int64_t item = begin / rows, row = begin % rows; begin < end; ++begin) {
+        for (int64_t column = 0; column < columns; ++column) own(item, row, column);
+        if (++row == rows) std::tie(item, row) = std::pair(item + 1, 0);
+      }
+    });
   });
 }
 
-template <class T>
-T element(const auto& matrix, int64_t item, int64_t row, int64_t column) {
-  if (matrix.transpose != Transpose::kNo) std::swap(row, column);
-  const T value = static_cast<const T*>(
-      matrix.data)[item * matrix.batch_stride + row * matrix.row_stride + column];
-  if constexpr (!std::is_floating_point_v<T>) {
-    if (matrix.transpose == Transpose::kConjugate) return std::conj(value);
-  }
-  return value;
+bool is_plain(const Product& p) { return p.alpha == 1.0 && p.beta == 0.0; }
+
+/// Writes c from `sum_at(item, row, column)`, with alpha and beta.
+template <class T, class Sums>
+void finish(const Context& context, const Product& p, Sums sum_at) {
+  const auto write = [sum_at, c = p.c, alpha = scalar_as<T>(p.alpha), beta = scalar_as<T>(p.beta)](
+                         int64_t item, int64_t row, int64_t column) {
+    T& to = static_cast<T*>(c.data)[item * c.batch_stride + row * c.row_stride + column];
+    const T sum = alpha == T{1} ? sum_at(item, row, column) : alpha * sum_at(item, row, column);
+    to = beta == T{0} ? sum : sum + beta * to;
+  };
+  for_each_element(context, p.count, p.m, p.n, write);
 }
 
-/// For a machine without OpenBLAS. A task takes a block of c, and packs a panel of b at a time.
+/// One factor, which is copied if it must be conjugated or needs other rows.
 template <class T>
-void multiply_plainly(const Product& p) {
-  constexpr int64_t kRows = 64;
-  constexpr int64_t kColumns = 16;
-  constexpr int64_t kDepth = 128;
-  const int64_t across = ceil_div(p.n, kColumns);
-  const int64_t blocks = ceil_div(p.m, kRows) * across;
-  parallel_for(p.count * blocks, 1, [&](int64_t task, int64_t /*end*/) {
-    const int64_t item = task / blocks;
-    const int64_t top = task % blocks / across * kRows;
-    const int64_t left = task % across * kColumns;
-    const int64_t rows = std::min(kRows, p.m - top);
-    const int64_t columns = std::min(kColumns, p.n - left);
-    T sums[kRows][kColumns] = {};
-    T panel[kDepth][kColumns] = {};
-    for (int64_t first = 0; first < p.k; first += kDepth) {
-      const int64_t depth = std::min(kDepth, p.k - first);
-      for (int64_t k = 0; k < depth; ++k) {
-        for (int64_t j = 0; j < columns; ++j)
-          panel[k][j] = element<T>(p.b, item, first + k, left + j);
+struct Operand {
+  Operand(const Context& context, const Product::Input& input, int64_t count, int64_t rows,
+          int64_t columns, bool needs_rows)
+      : matrices(matrices_of<T>(input)) {
+    if constexpr (!std::is_floating_point_v<T>) {
+      const bool conjugates = input.transpose == Transpose::kConjugate;
+      if (!conjugates && (!needs_rows || input.transpose == Transpose::kNo)) return;
+      const int64_t distinct = input.batch_stride == 0 ? 1 : count;
+      copy = Buffer<T>(context, distinct * rows * columns);
+      const auto take = [=, from = matrices, to = copy.data()](int64_t item, int64_t i, int64_t j) {
+        const T value = from.at(item, i, j);
+        to[(item * rows + i) * columns + j] = conjugates ? std::conj(value) : value;
+      };
+      for_each_element(context, distinct, rows, columns, take);
+      matrices = {copy.data(), distinct > 1 ? rows * columns : 0, columns, 1};
+    }
+  }
+
+  Matrices<T> matrices;
+  Buffer<T> copy;
+};
+
+template <class T>
+void multiply_in_blocks(const Context& context, const Product& p) {
+  const Operand<T> a(context, p.a, p.count, p.m, p.k, true);
+  const Operand<T> b(context, p.b, p.count, p.k, p.n, false);
+  const bool is_direct =
+      is_plain(p) && (p.count == 1 || p.c.batch_stride == int64_t{p.m} * p.c.row_stride);
+  Buffer<T> sums(context, is_direct ? 0 : int64_t{p.count} * p.m * p.n);
+  T* const c = is_direct ? static_cast<T*>(p.c.data) : sums.data();
+  dense::queue_product<T>(context, {p.count, p.m, p.n, p.k, a.matrices, b.matrices, c,
+                                    is_direct ? p.c.row_stride : p.n});
+  if (is_direct) return;
+  finish<T>(context, p, [c, m = p.m, n = p.n](int64_t item, int64_t row, int64_t column) {
+    return c[(item * m + row) * n + column];
+  });
+}
+
+/// A product as a matrix times a few vectors, in real numbers. A complex vector becomes two. Along
+/// the depth they give the two parts of a result. Across it they are the vector's own two parts,
+/// and each meets both parts of the matrix.
+template <class T>
+class FewVectors {
+  using Real = decltype(std::real(T{}));
+  static constexpr int64_t kParts = sizeof(T) / sizeof(Real);
+
+ public:
+  FewVectors(const Product& p, const Matrices<T>& a, const Matrices<T>& b)
+      : items_(p.count),
+        is_left_(p.m >= p.n),
+        matrix_(is_left_ ? a : b.transposed()),
+        vectors_(is_left_ ? b.transposed() : a),
+        depth_(p.k) {
+    const bool is_along = matrix_.column_stride == 1;
+    shape_ = {.matrix = reinterpret_cast<const Real*>(matrix_.data),
+              .stride = kParts * (is_along ? matrix_.row_stride : matrix_.column_stride),
+              .is_along_depth = is_along,
+              .size = std::max(p.m, p.n) * (is_along ? 1 : kParts),
+              .depth = p.k * (is_along ? kParts : 1),
+              .vectors = reinterpret_cast<const Real*>(vectors_.data),
+              .vector_stride = vectors_.row_stride,
+              .count = kParts * std::min(p.m, p.n),
+              .out = nullptr};
+  }
+
+  void queue(const Context& context, const Product& p) {
+    const bool packs = kParts > 1 || vectors_.column_stride != 1;
+    Buffer<Real> packed(context, packs ? items_ * shape_.count * shape_.depth : 0);
+    const bool is_direct = shape_.count == 1 && is_plain(p) && (p.m == 1 || p.c.row_stride == 1) &&
+                           (items_ == 1 || p.c.batch_stride == shape_.size);
+    Buffer<Real> sums(context, is_direct ? 0 : items_ * shape_.count * shape_.size);
+    shape_.out = is_direct ? static_cast<Real*>(p.c.data) : sums.data();
+    if (packs) pack(context, packed.data());
+    multiply(context, packs ? shape_.count * shape_.depth : vectors_.batch_stride);
+    if (is_direct) return;
+    finish<T>(context, p, [*this](int64_t item, int64_t row, int64_t column) {
+      return is_left_ ? sum_at(item, column, row) : sum_at(item, row, column);
+    });
+  }
+
+ private:
+  void pack(const Context& context, Real* packed) {
+    shape_.vectors = packed;
+    shape_.vector_stride = shape_.depth;
+    const auto put = [packed, from = vectors_, s = shape_](int64_t item, int64_t v, int64_t k) {
+      const T value = from.at(item, v, k);
+      Real* const first = packed + (item * s.count + kParts * v) * s.depth;
+      if (kParts > 1 && s.is_along_depth) {
+        first[2 * k] = first[s.depth + 2 * k + 1] = std::real(value);
+        first[2 * k + 1] = -(first[s.depth + 2 * k] = std::imag(value));
+      } else {
+        first[k] = std::real(value);
+        if (kParts > 1) first[s.depth + k] = std::imag(value);
       }
-      for (int64_t i = 0; i < rows; ++i) {
-        T part[kColumns] = {};
-        for (int64_t k = 0; k < depth; ++k) {
-          const T factor = element<T>(p.a, item, top + i, first + k);
-          for (int64_t j = 0; j < kColumns; ++j) part[j] += factor * panel[k][j];
+    };
+    for_each_element(context, items_, shape_.count / kParts, depth_, put);
+  }
+
+  void multiply(const Context& context, int64_t between_items) const {
+    constexpr int64_t kWork = 1 << 16;  // The multiply-adds that pay for waking a thread.
+    const int64_t each = shape_.depth * shape_.count;
+    const int64_t share = std::max(ceil_div(shape_.size, get_num_threads()), kWork / each);
+    const int64_t span = shape_.is_along_depth ? round_up(ceil_div(kWork, each), 4)
+                                               : std::min(round_up(share, 64), dense::kMostResults);
+    const int64_t spans = ceil_div(shape_.size, span);
+    const int64_t grain = std::max<int64_t>(1, kWork / (each * std::min(span, shape_.size)));
+    enqueue(context.stream(), [=, *this] {
+      parallel_for(items_ * spans, grain, [&](int64_t task, int64_t end) {
+        for (; task < end; ++task) {
+          dense::VectorProducts<Real> own = shape_;
+          own.matrix += task / spans * kParts * matrix_.batch_stride;
+          own.vectors += task / spans * between_items;
+          own.out += task / spans * own.count * own.size;
+          const int64_t first = task % spans * span;
+          dense::multiply_vectors(own, first, std::min(first + span, own.size));
         }
-        for (int64_t j = 0; j < kColumns; ++j) sums[i][j] += part[j];
-      }
+      });
+    });
+  }
+
+  T sum_at(int64_t item, int64_t vector, int64_t i) const {
+    const Real* const first = shape_.out + (item * shape_.count + kParts * vector) * shape_.size;
+    if constexpr (kParts == 1) {
+      return first[i];
+    } else {
+      const Real* const second = first + shape_.size;
+      if (shape_.is_along_depth) return {first[i], second[i]};
+      return {first[2 * i] - second[2 * i + 1], first[2 * i + 1] + second[2 * i]};
     }
-    const T beta = scalar_as<T>(p.beta);
-    for (int64_t i = 0; i < rows; ++i) {
-      T* c =
-          static_cast<T*>(p.c.data) + item * p.c.batch_stride + (top + i) * p.c.row_stride + left;
-      for (int64_t j = 0; j < columns; ++j) {
-        c[j] = scalar_as<T>(p.alpha) * sums[i][j] + (beta == T{0} ? beta : beta * c[j]);
-      }
-    }
-  });
+  }
+
+  int64_t items_;
+  bool is_left_;  // Whether the matrix is a, and the vectors are the columns of b.
+  Matrices<T> matrix_;
+  Matrices<T> vectors_;
+  int64_t depth_;
+  dense::VectorProducts<Real> shape_{};  // Of the first item.
+};
+
+bool has_few_vectors(int64_t m, int64_t n, int64_t k) {
+  constexpr int64_t kFew = 8;
+  constexpr int64_t kShort = 32;
+  return std::min(m, n) < kFew && (std::max(n, k) > kShort || (n == 1 && m > kShort));
 }
 
 }  // namespace
 
-void multiply_on_cpu(const Stream& stream, const Product& product) {
-  visit_dtype<float, double, std::complex<float>, std::complex<double>>(
-      product.dtype, [&]<class T>() {
-        if (!has_openblas()) return enqueue(stream, [product] { multiply_plainly<T>(product); });
-        // Outside the task, so that a missing routine is an error at the call.
-        static const Routines<T> routines(openblas(product.op));
-        enqueue(stream, [product] { multiply_tiles(routines, product); });
-      });
+void multiply_on_cpu(const Context& context, const Product& p) {
+  visit_dtype<float, double, std::complex<float>, std::complex<double>>(p.dtype, [&]<class T>() {
+    if (!has_few_vectors(p.m, p.n, p.k)) return multiply_in_blocks<T>(context, p);
+    const Operand<T> a(context, p.a, p.count, p.m, p.k, false);
+    const Operand<T> b(context, p.b, p.count, p.k, p.n, false);
+    FewVectors<T>(p, a.matrices, b.matrices).queue(context, p);
+  });
 }
 
 }  // namespace skerry::detail

@@ -1,6 +1,6 @@
 // A task takes a block of c. It packs a block of b into strips that stay in the L2 cache, and a few
 // rows of a, which stay in L1, then meet each strip in turn.
-#include "ops/linalg/cpu/product.h"
+#include "runtime/libraries/cpu/product.h"
 
 #include <algorithm>
 #include <complex>
@@ -13,7 +13,7 @@
 #include "tensor/tiles.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/linalg/cpu/product.cc"
+#define HWY_TARGET_INCLUDE "runtime/libraries/cpu/product.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -197,25 +197,29 @@ class BlockStep {
     for (int64_t index = 0; index < depth_ * a_step; index += a_step, b += kVectors * kLanes)
       tile.step(a, index, b);
     const int64_t rest = std::min(kLanes, p_.n - left - (kVectors - 1) * kLanes);
-    const bool adds = !is_first_;
+    const bool adds = !is_first_ || p_.subtracts;
+    const T sign = p_.subtracts ? -1 : 1;
     SKERRY_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
-      put(tile.sums[i], i % kVectors + 1 < kVectors ? kLanes : rest, adds,
+      put(tile.sums[i], i % kVectors + 1 < kVectors ? kLanes : rest, adds, sign,
           c + i / kVectors * c_stride + i % kVectors * kLanes);
     }
   }
 
-  static HWY_INLINE void put(tiles::SumVector<T> sums, int64_t count, bool adds, T* to) {
+  static HWY_INLINE void put(tiles::SumVector<T> sums, int64_t count, bool adds, T sign, T* to) {
     const hn::ScalableTag<T> d;
-    if (count == kLanes) return hn::StoreU(adds ? hn::Add(sums, hn::LoadU(d, to)) : sums, d, to);
+    const auto signs = hn::Set(d, sign);
+    if (count == kLanes)
+      return hn::StoreU(adds ? hn::MulAdd(sums, signs, hn::LoadU(d, to)) : sums, d, to);
     if constexpr (HWY_MEM_OPS_MIGHT_FAULT) {
       T lanes[kLanes];
       hn::StoreU(sums, d, lanes);
 #pragma GCC unroll 1
-      for (int64_t i = 0; i < count; ++i) to[i] = adds ? lanes[i] + to[i] : lanes[i];
+      for (int64_t i = 0; i < count; ++i) to[i] = adds ? sign * lanes[i] + to[i] : lanes[i];
     } else {
       const auto some = hn::FirstN(d, count);
-      hn::BlendedStore(adds ? hn::Add(sums, hn::MaskedLoad(some, d, to)) : sums, some, d, to);
+      hn::BlendedStore(adds ? hn::MulAdd(sums, signs, hn::MaskedLoad(some, d, to)) : sums, some, d,
+                       to);
     }
   }
 
@@ -244,7 +248,7 @@ namespace skerry::dense {
 namespace {
 
 /// A packed block of b is then 256 KB.
-constexpr int64_t kBlockRowBytes = 1024;
+constexpr int64_t kBlockRowBytes = kProductRoomBytes / kProductDepth;
 
 /// So many rows pay for packing b. Blocks have a multiple of the other, which whole tiles cover.
 constexpr int64_t kBlockRows = 768;
@@ -288,15 +292,22 @@ MatrixProduct<T> real_form(const MatrixProduct<std::complex<T>>& p) {
           .b = {parts(p.b.data), 2 * p.b.batch_stride, p.b.row_stride, p.b.column_stride},
           .c = reinterpret_cast<T*>(p.c),
           .c_row_stride = 2 * p.c_row_stride,
-          .expands_b = true};
+          .expands_b = true,
+          .subtracts = p.subtracts};
 }
 
 }  // namespace
 
-bool beats_blas(int64_t m, int64_t n, int64_t k) {
-  constexpr int64_t kFewVectors = 8;
-  constexpr int64_t kShort = 32;
-  return std::min(m, n) >= kFewVectors || (std::max(n, k) <= kShort && (n > 1 || m <= kShort));
+template <class T>
+void multiply_here(const MatrixProduct<T>& product, void* room) {
+  if constexpr (std::is_floating_point_v<T>) {
+    constexpr int64_t kColumns = kBlockRowBytes / sizeof(T);
+    auto* multiply = SKERRY_SIMD_DISPATCH(product_kernel<T>)(product);
+    for (int64_t left = 0; left < product.n; left += kColumns)
+      multiply(product.block(0, 0, product.m, left, kColumns), 0, 1, static_cast<T*>(room));
+  } else {
+    multiply_here(real_form(product), room);
+  }
 }
 
 template <class T>
@@ -329,6 +340,10 @@ template void queue_product(const Context&, const MatrixProduct<float>&);
 template void queue_product(const Context&, const MatrixProduct<double>&);
 template void queue_product(const Context&, const MatrixProduct<std::complex<float>>&);
 template void queue_product(const Context&, const MatrixProduct<std::complex<double>>&);
+template void multiply_here(const MatrixProduct<float>&, void*);
+template void multiply_here(const MatrixProduct<double>&, void*);
+template void multiply_here(const MatrixProduct<std::complex<float>>&, void*);
+template void multiply_here(const MatrixProduct<std::complex<double>>&, void*);
 
 }  // namespace skerry::dense
 #endif

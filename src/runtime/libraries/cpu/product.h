@@ -16,6 +16,12 @@ inline constexpr int64_t kProductDepth = 256;
 template <class T>
 struct MatrixProduct {
   struct Factor {
+    T at(int64_t item, int64_t row, int64_t column) const {
+      return data[item * batch_stride + row * row_stride + column * column_stride];
+    }
+
+    Factor transposed() const { return {data, batch_stride, column_stride, row_stride}; }
+
     const T* data;
     int64_t batch_stride;
     int64_t row_stride;
@@ -47,6 +53,8 @@ struct MatrixProduct {
   /// The real form of a complex product: each element x + iy of b stands for [[x, y], [-y, x]].
   /// Its last two strides are then right for even indices.
   bool expands_b = false;
+
+  bool subtracts = false;  ///< From what c holds.
 };
 
 inline constexpr int64_t kTinySide = 4;
@@ -54,14 +62,17 @@ inline constexpr int64_t kTinySide = 4;
 /// Too small to fill vectors, as rotations and poses are.
 template <class T>
 bool is_tiny(const MatrixProduct<T>& p) {
-  return std::max(p.m, p.k) <= kTinySide && p.n < kTinySide;
+  return std::max(p.m, p.k) <= kTinySide && p.n < kTinySide && !p.subtracts;
 }
-
-/// Whether `queue_product` beats BLAS, which is better at a large matrix times a few vectors.
-bool beats_blas(int64_t m, int64_t n, int64_t k);
 
 /// Each element is summed in an order that `k` alone decides.
 template <class T>
 void queue_product(const Context& context, const MatrixProduct<T>& product);
+
+inline constexpr int64_t kProductRoomBytes = 1024 * kProductDepth;
+
+/// One item that `subtracts`, in the calling thread. `room` is that much aligned scratch.
+template <class T>
+void multiply_here(const MatrixProduct<T>& product, void* room);
 
 }  // namespace skerry::dense
