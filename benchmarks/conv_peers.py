@@ -27,11 +27,11 @@ SECOND_STAGES = (
 )
 
 
-def find_spconv() -> ModuleType | None:
+def find_spconv(package: str = "spconv") -> ModuleType | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return importlib.import_module("spconv.pytorch")
+            return importlib.import_module(f"{package}.pytorch")
     except ImportError:
         return None
 

@@ -27,6 +27,7 @@ FAMILIES = (
     "dense",
     "rows",
     "scaling",
+    "host",
 )
 
 

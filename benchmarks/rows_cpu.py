@@ -133,16 +133,38 @@ def collection(bench: Bench) -> None:
     inputs = fbgemm_peer.batches()
     grad = torch.randn(fbgemm_peer.BATCH, len(fbgemm_peer.HEIGHTS) * WIDTH)
 
+    ours, theirs = beside_fbgemm(bench, "step", lambda: tables(*next(inputs)).backward(grad))
+    bench.rows.append(Row("26 tables, with backward and row-wise Adagrad", ours, "FBGEMM", theirs))
+    lookups(bench)
+
+
+@torch.no_grad()
+def lookups(bench: Bench) -> None:
+    shapes = [(height, fbgemm_peer.LOOKUP_WIDTH) for height in fbgemm_peer.LOOKUP_HEIGHTS]
+    tables, inputs, count = (
+        skt.EmbeddingBagCollection(shapes),
+        fbgemm_peer.single_ids(),
+        fbgemm_peer.LOOKUPS,
+    )
+    ours, theirs = beside_fbgemm(
+        bench, "lookup", lambda: [tables(*next(inputs)) is None for _ in range(count)]
+    )
+    bench.rows.append(
+        Row("8 tables, the lookup of bags of one", ours / count, "FBGEMM", theirs / count)
+    )
+
+
+def beside_fbgemm(bench: Bench, kind: str, work: Work) -> tuple[float, float]:
     def own() -> float:
         time.sleep(0.02)  # Until the peer's threads have stopped spinning.
         start = time.perf_counter()
-        tables(*next(inputs)).backward(grad)
+        work()
         return time.perf_counter() - start
 
-    with Process(fbgemm_peer.__file__, "", bench.data, python=bench.fbgemm) as peer:
+    with Process(fbgemm_peer.__file__, kind, bench.data, python=bench.fbgemm) as peer:
         times = [(own(), peer.run()) for _ in range(3 * bench.rounds)][bench.rounds :]
     ours, theirs = map(statistics.median, zip(*times, strict=True))
-    bench.rows.append(Row("26 tables, with backward and row-wise Adagrad", ours, "FBGEMM", theirs))
+    return ours, theirs
 
 
 def word_vectors(program: Path, text: Path) -> str:

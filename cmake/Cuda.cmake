@@ -22,10 +22,11 @@ if(SKERRY_CUDA)
   endif()
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     # A cubin runs on later minor versions too. The last has PTX, for cards that are yet to come.
+    # Jetson Orin, 87, runs no cubin of a desktop card.
     if(CUDAToolkit_VERSION VERSION_LESS 12.8)
-      set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 90)
+      set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 87-real 90)
     else()
-      set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 90 100-real 120)
+      set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 87-real 90 100-real 120)
     endif()
   endif()
   enable_language(CUDA)

@@ -63,6 +63,8 @@ gather_python() {
     "${pip[@]}" install --no-compile --only-binary :all: --platform any --python-version 3.10 \
       --target "$deps/python/$package" "$package" exceptiongroup tomli typing_extensions
   done
+  "${pip[@]}" install --no-compile --no-deps --only-binary :all: --target "$deps/python/spconv_triton" \
+    spconv-triton
   "${pip[@]}" download --no-deps --only-binary :all: --platform "manylinux2014_$(uname -m)" \
     --dest "$deps/tools" 'cmake<4' ninja
 }

@@ -147,7 +147,7 @@ void bind_embedding_bag(nb::module_& module) {
       "embedding_bag",
       [](const ArrayLike& ids, const ArrayLike& weight, const MaybeArray& offsets,
          std::string_view mode, const MaybeArray& per_sample_weights, bool include_last_offset,
-         std::optional<int64_t> padding_idx) {
+         std::optional<int64_t> padding_idx, const MaybeArray& out) {
         constexpr std::string_view kOp = "embedding_bag";
         Call call(kOp);
         const Tensor table = call.array("weight", weight);
@@ -155,11 +155,13 @@ void bind_embedding_bag(nb::module_& module) {
         const EmbeddingBagOptions options{call.indices("offsets", offsets), parse_mode(kOp, mode),
                                           call.array("per_sample_weights", per_sample_weights),
                                           include_last_offset, padding_idx};
-        return call.run([&](const Context& on) { return embedding_bag(on, list, table, options); });
+        const std::optional<Tensor> target = call.out(out);
+        return call.run(
+            [&](const Context& on) { return embedding_bag(on, list, table, options, target); });
       },
       "ids"_a, "weight"_a, "offsets"_a = nb::none(), nb::kw_only(), "mode"_a = "mean",
       "per_sample_weights"_a = nb::none(), "include_last_offset"_a = false,
-      "padding_idx"_a = nb::none(),
+      "padding_idx"_a = nb::none(), "out"_a = nb::none(),
       R"(The sum or the mean of the rows of `weight` in each bag. An empty bag gives zeros.
 
 The bags start at `offsets` in ids of one axis, or else are the rows of ids of two. The padding id is

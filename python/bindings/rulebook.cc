@@ -167,6 +167,14 @@ of offsets, and the shapes are empty.)")
           },
           WithoutGil(),
           "(starts, in_rows, out_rows): kernel offset q has the pairs starts[q]:starts[q + 1].")
+      .def(
+          "multiplied_pairs",
+          [](const Rulebook& self) {
+            return self.multiplied_pairs(current_context(self.device()));
+          },
+          WithoutGil(),
+          "How many pairs a forward convolution multiplies. On a GPU those include absent "
+          "neighbours.")
       .def_prop_ro("device", &Rulebook::device, nb::rv_policy::reference)
       .def_prop_ro("kernel_size", [](const Rulebook& self) { return as_tuple(self.kernel_size()); })
       .def_prop_ro("in_shape", [](const Rulebook& self) { return as_tuple(self.in_shape()); })

@@ -100,8 +100,8 @@ Dims along_xyz(const ScanSettings& scan, Dims own) {
   return own;
 }
 
-Placement bounded_grid(std::string_view op, const ScanSettings& scan) {
-  const std::array<double, 6>& bounds = scan.bounds.value();
+Placement bounded_grid(std::string_view op, const ScanSettings& scan,
+                       const std::array<double, 6>& bounds) {
   Placement grid{.size = {1, 1, 1}};
   for (size_t axis = 0; axis < scan.axes.size(); ++axis)
     grid.size[axis] = std::round((bounds[3 + axis] - bounds[axis]) / scan.voxel_size[axis]);

@@ -20,7 +20,8 @@ struct Placement {
 Dims along_xyz(const ScanSettings& scan, Dims own);
 
 /// The grid of settings that have bounds.
-Placement bounded_grid(std::string_view op, const ScanSettings& scan);
+Placement bounded_grid(std::string_view op, const ScanSettings& scan,
+                       const std::array<double, 6>& bounds);
 
 /// The shape of a run on that grid, for a network whose own is `exported`.
 Dims run_shape(const ScanSettings& scan, const Placement& grid, const Dims& exported);

@@ -76,6 +76,7 @@ std::vector<const PointField*> checked_fields(std::string_view op, const PointMe
     const PointField* field = fields.emplace_back(field_named(op, message, name));
     if (field == nullptr) {
       std::vector<std::string_view> given;
+      given.reserve(message.fields.size());
       for (const PointField& other : message.fields) given.emplace_back(other.name);
       fail(op, "the message has no field '{}': the network reads {}, and the message has {}", name,
            fmt::join(columns, ", "), fmt::join(given, ", "));

@@ -149,7 +149,7 @@ Voxelizer::Voxelizer(std::string_view op, const Context& context, const Network&
       table_(moved_points(context, scan_, std::move(table))),
       operation_(context.stream(), op, {&table_.points}, {}),
       placement_(scan_.bounds
-                     ? bounded_grid(op, scan_)
+                     ? bounded_grid(op, scan_, *scan_.bounds)
                      : place_grid(op, context, table_.points, scan_.voxel_size,
                                   along_xyz(scan_, margin()), along_xyz(scan_, network.stride()))) {
   // Each point may bring a row of padding.

@@ -114,12 +114,12 @@ struct MapWriter : GraphWriter {
     return a;
   }
 
-  void give(const std::string& step, const std::string& kind) {
+  void give_value(const std::string& step, const std::string& kind) {
     json["outputs"].push_back({{"name", step}, {"value", step}, {"kind", kind}});
   }
 
   void give(const Picture& x) {
-    give(add("dense", {x.step}, {{"channels_first", false}}), "dense");
+    give_value(add("dense", {x.step}, {{"channels_first", false}}), "dense");
   }
 
   std::vector<Dims> sites;

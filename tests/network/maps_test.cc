@@ -35,9 +35,8 @@ class MapsTest : public OnDevice {
 
 TEST_P(MapsTest, GiveWhatEveryCellWould) {
   const Dims shape{2, size(14, 6), size(22, 4)};
-  std::vector<Dims> all;
-  for (int64_t i = 0; i < shape[1] * shape[2]; ++i)
-    all.push_back({0, i % 2, i / shape[2], i % shape[2]});
+  std::vector<Dims> all(shape[1] * shape[2]);
+  for (int64_t i = 0; i < std::ssize(all); ++i) all[i] = {0, i % 2, i / shape[2], i % shape[2]};
   for (MapWriter g :
        {writer(), MapWriter({}, size(8, 1), shape), MapWriter(all, size(8, 1), shape)}) {
     const Picture expected = neck(g);
@@ -110,7 +109,7 @@ TEST_P(MapsTest, AHeadIsEvaluatedOnlyWhereItIsRead) {
   Picture head = g.conv(g.relu(g.conv(shared, 2)), 1);
   g.give(shared);
   const auto wanted = g.add("input_sites", {}, {{"input", "wanted"}, {"shape", {8, 9}}});
-  g.give(g.add("rows_at", {head.step, wanted}), "rows");
+  g.give_value(g.add("rows_at", {head.step, wanted}), "rows");
   const Weights weights(g.tensors);
   const nn::Graph graph =
       nn::evaluate_where_read(nn::read_graph(g.json.dump(), nn::source_of(weights)));

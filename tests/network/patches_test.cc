@@ -45,8 +45,8 @@ class PatchesTest : public OnDevice {
 
   /// Distinct and in no order. The second item has the first 11.
   std::vector<Dims> distinct_sites(int64_t count) {
-    std::vector<Dims> all;
-    for (int64_t i = 0; i < 729; ++i) all.push_back({0, i / 81, i / 9 % 9, i % 9});
+    std::vector<Dims> all(729);
+    for (int64_t i = 0; i < 729; ++i) all[i] = {0, i / 81, i / 9 % 9, i % 9};
     std::ranges::shuffle(all, random);
     all.resize(count);
     for (int64_t i = 0; i < 11; ++i) all[i][0] = 1;

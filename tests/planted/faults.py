@@ -74,8 +74,7 @@ FAULTS = [
         "conv",
         CONV + "tiles.cu",
         "atomicOr(&masks[",
-        "if ($) masks[pairs.targets[pair]] |= 1ULL << pairs.offset_of(pair) * bits / pairs.offsets;"
-        "else atomicOr(&masks[",
+        "if ($) masks[pairs.targets[pair]] |= mark; else atomicOr(&masks[",
     ),
     Fault(
         RACE,

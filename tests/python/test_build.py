@@ -31,28 +31,42 @@ def test_each_part_configures_alone(cuda, root, tmp_path):
 
 @pytest.fixture
 def gpu_check(root, tmp_path):
-    def run(**settings):
-        given = os.environ | {"PYTHON": sys.executable, "BUILD": str(tmp_path)} | settings
-        command = [root / "scripts/gpu_check.sh", "--plan"]
-        status = subprocess.run(command, env=given, capture_output=True).returncode
-        return status, (tmp_path / "report.md").read_text()
+    def run(*arguments, **settings):
+        given = {"PYTHON": sys.executable, "BUILD": str(tmp_path / "build")} | settings
+        command = [root / "scripts/gpu_check.sh", "--out", tmp_path / "out", *arguments]
+        return subprocess.run(command, env=os.environ | given, capture_output=True, text=True)
 
     return run
 
 
 @needs_nvcc
-def test_the_gpu_check_configures_with_python_and_has_its_targets(gpu_check):
-    status, report = gpu_check()
-    assert status == 0, report
-    assert "| configure | passed |" in report
-    assert report.count("| passed |") == 5
+def test_the_gpu_check_configures_with_python_and_has_its_targets(gpu_check, tmp_path):
+    done = gpu_check("--plan", "--stages", "device,tests", "python", "benchmarks", "sanitizer")
+    assert done.returncode == 0, done.stdout
+    assert (tmp_path / "out/report.md").read_text().count("| passed |") == 6
+    assert len([*(tmp_path / "out").iterdir()]) == 7
 
 
 @needs_nvcc
-def test_a_stage_that_cannot_run_fails_the_gpu_check(gpu_check):
-    status, report = gpu_check(PYTHON=shutil.which("false"))
-    assert status == 1
-    assert "| configure | FAILED" in report
+def test_a_failing_stage_of_the_gpu_check_prints_its_first_errors(gpu_check, tmp_path):
+    done = gpu_check("--plan", CXX=shutil.which("false"))
+    assert done.returncode == 1
+    assert "CMake Error" in done.stdout
+    assert "| configure | FAILED" in (tmp_path / "out/report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--stages", "test"], "no stage is called 'test'"),
+        (["--stages"], "no stage is called ''"),
+        (["--seconds", "soon"], "needs a positive number"),
+        (["report.md"], "unknown argument"),
+    ],
+)
+def test_the_gpu_check_names_a_bad_argument(gpu_check, arguments, cause):
+    done = gpu_check(*arguments)
+    assert (done.returncode, cause in done.stderr) == (2, True)
 
 
 def test_every_planted_fault_still_has_its_place(root):

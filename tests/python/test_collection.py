@@ -46,6 +46,32 @@ def test_outputs_and_gradients(mode, weighted, device):
     torch.testing.assert_close(results(tables(*given, *shares)), results(theirs))
 
 
+@pytest.mark.parametrize(("mode", "weighted"), [("sum", False), ("sum", True), ("mean", False)])
+@pytest.mark.parametrize("form", ["float32", "bfloat16", "bytes", "mixed"])
+def test_a_lookup_without_gradients_has_the_same_bits(mode, weighted, form, device):
+    tables = skt.EmbeddingBagCollection(SHAPES, mode, device=device)
+    tables = tables.quantized() if form == "bytes" else tables
+    {"bfloat16": tables, "mixed": tables.embedding_bags["item"]}.get(
+        form, torch.nn.Module()
+    ).bfloat16()
+    for given in (batch(), batch(size=0), [torch.randint(7, (3, 4, 2)), None]):
+        ids, offsets = (None if x is None else x.to(device) for x in given)
+        shares = torch.rand(ids.shape, device=device) if weighted else None
+        right = tables(ids, offsets, shares)
+        with torch.no_grad():
+            torch.testing.assert_close(tables(ids, offsets, shares), right, atol=0, rtol=0)
+
+
+@torch.no_grad()
+def test_a_tables_hook_and_options_hold_without_gradients():
+    tables, ids = skt.EmbeddingBagCollection([(5, 2), (5, 3)]), torch.ones(2, 4, 1).long()
+    hook = tables.embedding_bags["0"].register_forward_hook(lambda _, given, out: 0 * out)
+    assert tables(ids).any(0).tolist() == [False, False, True, True, True]
+    hook.remove()
+    tables.embedding_bags["1"].padding_idx = 1
+    assert tables(ids).any(0).tolist() == [True, True, False, False, False]
+
+
 def test_even_bags_need_no_offsets():
     tables, ids = skt.EmbeddingBagCollection([(9, 4), (5, 3)]), torch.randint(5, (2, 6, 3))
     assert torch.equal(tables(ids), tables(ids.flatten(), torch.arange(0, 37, 3)))

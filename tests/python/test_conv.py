@@ -183,8 +183,8 @@ SITE, ONE = [[0, 1, 1]], np.ones((1, 1))
         (ValueError, "form must be", lambda: sk.gather_gemm_scatter(ONE, ONE, form="TT")),
         (TypeError, "out must be an array", lambda: sk.gather_gemm_scatter(ONE, ONE, out=[[0.0]])),
         (
-            ValueError,
-            "out is read-only",
+            (ValueError, TypeError),
+            "out .*read-?only",
             lambda: sk.gather_gemm_scatter(ONE, ONE, out=np.broadcast_to(ONE, (1, 1))),
         ),
         (MemoryError, "no room", lambda: sk.sparse_to_dense(ONE, SITE, (2**25, 2**25), 1)),

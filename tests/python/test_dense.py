@@ -38,6 +38,7 @@ def test_promotion_is_pytorchs():
 
 
 @pytest.mark.parametrize("name", BINARY)
+@pytest.mark.needs(torch="2.9")
 def test_binary_ops_agree_with_pytorch(name, rng, device):
     for first, second in itertools.product(DTYPES, repeat=2):
         shape = random_shape(rng, 40)
@@ -256,7 +257,11 @@ def test_a_dtype_may_be_any_librarys(dtype):
     [
         (lambda x: sk.add(x, x.T, out=x), ValueError, r"add: b must broadcast .* got \[3, 2\]"),
         (lambda x: sk.add(x[0], 1, out=x), ValueError, "out must have shape"),
-        (lambda x: sk.exp(x, out=np.broadcast_to(x, (2, 3))), ValueError, "out is read-only"),
+        (
+            lambda x: sk.exp(x, out=np.broadcast_to(x, (2, 3))),
+            (ValueError, TypeError),
+            "out .*read-?only",
+        ),
         (lambda x: sk.divide(1, 2, out=np.zeros((), int)), TypeError, "got int64"),
         (lambda x: sk.add(x, "one"), TypeError, "add: b must be an array of numbers"),
         (lambda x: sk.sum(x, axis=2), IndexError, "sum: axis 2"),

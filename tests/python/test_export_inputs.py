@@ -100,6 +100,7 @@ def test_further_inputs_go_by_name(conditioned):
     assert_follows(model, lambda x, given: net(x.features, x.indices, **given).values())
 
 
+@pytest.mark.needs(torch="2.9")
 def test_further_inputs_in_pytorch_and_onnx_runtime(conditioned):
     pytest.importorskip("onnxruntime")
     model, net = conditioned

@@ -179,6 +179,7 @@ def test_export_checks_itself_on_a_larger_and_a_smaller_input(choose):
     skt.export(Hidden(lambda n: 1).eval(), batch)
 
 
+@pytest.mark.needs(numpy="2.2")
 def test_export_notices_a_write_that_it_did_not_see():
     def model(x):
         f = CONV(x).features

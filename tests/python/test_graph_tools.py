@@ -23,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:Sparse", "ignore:::torch_geometric", "ignore:.*deprecated"
 )
 
+pytest.importorskip("torch", minversion="2.9")
 DYNAMIC = torch.export.Dim.DYNAMIC
 
 

@@ -58,6 +58,7 @@ def test_an_onnx_node_of_version_1_runs():
     assert_as_stored(session.run(["rows", "sparse.features", "map", "global"], given))
 
 
+@pytest.mark.needs(torch="2.9")
 def test_a_program_and_a_module_of_version_1_run():
     given = [torch.from_numpy(CASE[name]) for name in ("features", "coords")]
     program = io.BytesIO(gzip.decompress((STORED / "program_1.pt2.gz").read_bytes()))

@@ -118,7 +118,11 @@ def test_lamb_follows_timm(options, sparse, dtype, device):
     ("name", "options"),
     [
         ("Adam", {"weight_decay": 0.1}),
-        ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
+        pytest.param(
+            "Adam",
+            {"weight_decay": 0.1, "decoupled_weight_decay": True},
+            marks=pytest.mark.needs(torch="2.9"),
+        ),
         ("SGD", {}),
         ("SGD", {"momentum": 0.9, "weight_decay": 0.1, "nesterov": True}),
     ],

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 IDS, OTHER_IDS = torch.tensor([[1, 2, 2], [0, 5, 1]]), torch.tensor([[3, 4], [6, 6], [0, 1]])
+pytest.importorskip("torch", minversion="2.9")
 DYNAMIC = torch.export.Dim.DYNAMIC
 
 every_table = pytest.mark.parametrize(

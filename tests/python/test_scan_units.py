@@ -40,7 +40,7 @@ def wkt(crs, version="WKT2_2019"):
 def write(path, xyz, metres, records, uses_wkt=False):
     header = laspy.LasHeader(point_format=6)
     header.offsets, header.scales = xyz.min(0), np.ptp(xyz, axis=0) / 2e9
-    header.global_encoding.wkt = uses_wkt
+    header.global_encoding.value = 0x10 * uses_wkt
     header.vlrs.extend(records)
     las = laspy.LasData(header)
     las.xyz, las.intensity = xyz, metres[:, 3]

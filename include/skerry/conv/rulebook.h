@@ -102,6 +102,10 @@ class SKERRY_API Rulebook {
   int64_t num_outputs() const { return out_coords().shape()[0]; }
   int64_t num_pairs() const;
 
+  /// How many pairs a forward convolution multiplies. On a GPU those include absent neighbours,
+  /// and the call waits for the stream.
+  int64_t multiplied_pairs(const Context& context) const;
+
   /// Read-only.
   Pairs pairs(const Context& context) const;
 

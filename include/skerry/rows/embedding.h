@@ -39,12 +39,13 @@ struct EmbeddingBagOptions {
   bool scale_grad_by_freq = false;
 };
 
-/// [bags, width]. An empty bag gives zeros.
+/// [bags, width]. An empty bag gives zeros. `out` may be some columns of a wider matrix.
 ///
 /// A uint8 `weight` has 8-bit rows, and gives float32. Each row is its codes, a float32 scale and a
 /// float32 offset, and stands for code × scale + offset.
 SKERRY_API Tensor embedding_bag(const Context& context, const Tensor& ids, const Tensor& weight,
-                                const EmbeddingBagOptions& options = {});
+                                const EmbeddingBagOptions& options = {},
+                                const std::optional<Tensor>& out = {});
 
 /// The table's gradient, merged.
 SKERRY_API SelectedRows embedding_bag_backward(const Context& context, const Tensor& grad_output,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import skerry as sk
-from skerry.torch._bridge import check_tensors, placed_like, plain, sum_dtype, to_torch
+from skerry.torch._bridge import check_tensors, eagerly, placed_like, plain, sum_dtype, to_torch
 from skerry.torch._releases import Tensors
 
 
@@ -20,7 +20,7 @@ class Norm(NamedTuple):
     moments_are_own: bool
 
     def __call__(self, features: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-        result: Tensor = _normalise(features, *self, residual, relu)
+        result: Tensor = eagerly(_normalise, features, *self, residual, relu)
         return result
 
 

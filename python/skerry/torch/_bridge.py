@@ -12,14 +12,18 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 import skerry as sk
 from skerry._core import ForeignContext
 from skerry.torch._internals import (
+    body_of,
     is_exporting_frame,
     is_in_forward_mode,
     is_in_torch_func,
     is_jit_tracing,
+    is_observed,
 )
 from skerry.torch._releases import is_at_least, products_use_tf32
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_CPU = sk.find_device("cpu")
 
 # What Skerry has borrowed from PyTorch, by address, and which of those no result has taken yet.
 _borrowed: dict[int, torch.UntypedStorage] = {}
@@ -48,13 +52,13 @@ def _cuda_context(index: int, stream: int) -> ForeignContext:
     return borrowing(sk.Stream.adopt(f"cuda:{index}", stream))
 
 
-@contextlib.contextmanager
-def placed_like(tensor: torch.Tensor) -> Iterator[None]:
+def placed_like(tensor: torch.Tensor) -> contextlib.AbstractContextManager[Any]:
     """A block in which Skerry's ops run as PyTorch's own would on `tensor`."""
-    if not tensor.is_cuda:
-        with sk.find_device("cpu").default_stream:
-            yield
-        return
+    return _on_gpu_of(tensor) if tensor.is_cuda else _CPU.default_stream
+
+
+@contextlib.contextmanager
+def _on_gpu_of(tensor: torch.Tensor) -> Iterator[None]:
     # PyTorch exports only the tensors of its current device.
     with torch.cuda.device(tensor.device):
         stream = torch.cuda.current_stream()
@@ -130,6 +134,20 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
     """Whether it is dense and has memory that kernels can read, unlike a meta tensor."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
     return is_plain and tensor.layout == torch.strided and (tensor.is_cpu or tensor.is_cuda)
+
+
+def is_plain_call(*tensors: torch.Tensor) -> bool:
+    """Whether nothing traces, transforms or watches it, so that it need not be a registered op."""
+    if torch.compiler.is_compiling() or is_observed():
+        return False
+    return all(map(is_ordinary, tensors))
+
+
+def eagerly(op: Any, *arguments: Any) -> Any:
+    """Calls a registered op. PyTorch's way to its body takes longer than a small kernel does."""
+    tensors = [own for own in arguments if isinstance(own, torch.Tensor)]
+    has_gradient = torch.is_grad_enabled() and any(own.requires_grad for own in tensors)
+    return (op if has_gradient or not is_plain_call(*tensors) else body_of(op))(*arguments)
 
 
 def check_tensors(op: str, **arguments: object) -> None:

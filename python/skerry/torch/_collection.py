@@ -10,11 +10,27 @@ import torch
 from torch import Tensor, nn
 from torch.fx import Proxy
 
-from skerry.torch._bridge import check_tensors, is_recorded, untraced
-from skerry.torch._embedding import CODING_BYTES, EmbeddingBag, bag, unnest
+import skerry as sk
+from skerry.torch._bridge import (
+    check_tensors,
+    is_plain_call,
+    is_recorded,
+    placed_like,
+    plain,
+    to_torch,
+    untraced,
+)
+from skerry.torch._embedding import CODING_BYTES, REAL_DTYPES, EmbeddingBag, bag, unnest
+from skerry.torch._features import is_watched
+from skerry.torch._huge_pages import prefer_huge_pages
 from skerry.torch._modules import call_as_leaf
 
 Shape = tuple[int, int]
+
+
+def _new_table(shape: Shape, dtype: torch.dtype | None, device: Any) -> Tensor:
+    """Huge pages cost nothing if they are asked for before the first write."""
+    return prefer_huge_pages(torch.empty(shape, dtype=dtype, device=device))
 
 
 class _ByteBags(nn.Module):
@@ -26,7 +42,7 @@ class _ByteBags(nn.Module):
         super().__init__()
         self.num_embeddings, self.embedding_dim, self.mode = height, width, mode
         shape = (height, width + CODING_BYTES)
-        self.register_buffer("weight", torch.zeros(shape, dtype=torch.uint8, device=device))
+        self.register_buffer("weight", _new_table(shape, torch.uint8, device).zero_())
 
     def fill(self, name: str, values: Tensor) -> None:
         # In slabs, so that a large table is never there twice in float32.
@@ -72,15 +88,17 @@ class EmbeddingBagCollection(nn.Module):
         self.mode = mode
         self.optimizer: torch.optim.Optimizer | None = None
         self.embedding_bags: Any = nn.ModuleDict()
-        options: Any = {"sparse": sparse, "include_last_offset": True, "dtype": dtype}
+        options: Any = {"mode": mode, "sparse": sparse, "include_last_offset": True}
         for name, (rows, width) in (
             tables.items() if isinstance(tables, Mapping) else enumerate(tables)
         ):
-            self.embedding_bags[str(name)] = (
-                _ByteBags(rows, width, mode, device)
-                if dtype == torch.uint8
-                else EmbeddingBag(rows, width, mode=mode, device=device, **options)
-            )
+            if dtype == torch.uint8:
+                self.embedding_bags[str(name)] = _ByteBags(rows, width, mode, device)
+            else:
+                weight = _new_table((rows, width), dtype, device).normal_()
+                self.embedding_bags[str(name)] = EmbeddingBag(
+                    rows, width, _weight=weight, **options
+                )
 
     def forward(
         self, ids: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
@@ -101,13 +119,37 @@ class EmbeddingBagCollection(nn.Module):
             inputs = self._by_table(ids, offsets, shares)
         else:
             inputs = self._prepare(ids, offsets, shares)
-        pooled = []
+        out = self._joined_result(inputs) if self._only_looks_up(ids, shares) else None
+        pooled, end = [], 0
         for (name, table), given in zip(self.embedding_bags.items(), inputs, strict=True):
             try:
-                pooled.append(table(*given))
+                if out is None:
+                    pooled.append(table(*given))
+                else:
+                    start, end = end, end + table.embedding_dim
+                    _look_up(table, *given, out[:, start:end])
             except IndexError as error:
                 raise IndexError(f"EmbeddingBagCollection: table {name!r}: {error}") from None
-        return torch.cat(pooled, 1)
+        return torch.cat(pooled, 1) if out is None else to_torch(out)
+
+    def _only_looks_up(self, ids: Tensor, shares: Tensor | None) -> bool:
+        """Then each table may write its own columns of the result, which saves a copy."""
+        if torch.is_grad_enabled() or not is_plain_call(ids, *([] if shares is None else [shares])):
+            return False
+        tables = [*self.embedding_bags.values()]
+        if not all(map(_is_unaltered, tables)):
+            return False
+        kinds = {(table.weight.dtype, table.weight.device) for table in tables}
+        return len(kinds) == 1 and is_plain_call(*(table.weight for table in tables))
+
+    def _joined_result(self, inputs: list[Any]) -> sk.Tensor:
+        tables = [*self.embedding_bags.values()]
+        weight, (own_ids, offsets, _) = tables[0].weight, inputs[0]
+        batch = len(own_ids) if offsets is None else len(offsets) - 1
+        dtype = torch.float32 if weight.dtype == torch.uint8 else weight.dtype
+        with placed_like(weight):
+            width = sum(table.embedding_dim for table in tables)
+            return sk.empty((batch, width), dtype, str(weight.device))
 
     @untraced
     def _prepare(self, ids: Tensor, offsets: Tensor | None, shares: Tensor | None) -> list[Any]:
@@ -137,8 +179,11 @@ class EmbeddingBagCollection(nn.Module):
                 f"entries, got shapes {list(ids.shape)} and {list(offsets.shape)}"
             )
         batch, steps = bags // count, functools.partial(torch.arange, device=offsets.device)
-        starts = offsets[steps(count)[:, None] * batch + steps(batch + 1)]
-        bounds = offsets[steps(count + 1) * batch].tolist()
+        if is_recorded() or batch == 0:  # A view's sizes would become constants, or be refused.
+            starts = offsets[steps(count)[:, None] * batch + steps(batch + 1)]
+            bounds = offsets[steps(count + 1) * batch].tolist()
+        else:
+            starts, bounds = offsets.unfold(0, batch + 1, batch), offsets[::batch].tolist()
         lengths = [end - start for start, end in itertools.pairwise(bounds)]
         if not is_recorded() and (bounds[0] != 0 or bounds[-1] != len(ids) or min(lengths) < 0):
             raise IndexError(
@@ -187,6 +232,29 @@ class EmbeddingBagCollection(nn.Module):
         for name, table in tables.items():
             copy.embedding_bags[name].fill(name, table.weight.detach())
         return copy
+
+
+def _is_unaltered(table: Any) -> bool:
+    if type(table) is EmbeddingBag:
+        has_options = table.max_norm is not None or table.padding_idx is not None
+        is_usual = table.mode != "max" and table.include_last_offset and not has_options
+        return is_usual and table.weight.dtype in REAL_DTYPES and not is_watched(table)
+    return type(table) is _ByteBags and not is_watched(table)
+
+
+def _look_up(
+    table: Any, ids: Tensor, offsets: Tensor | None, shares: Tensor | None, out: sk.Tensor
+) -> None:
+    with placed_like(table.weight):
+        sk.embedding_bag(
+            ids,
+            plain(table.weight),
+            offsets,
+            mode=table.mode,
+            per_sample_weights=plain(shares),
+            include_last_offset=offsets is not None,
+            out=out,
+        )
 
 
 def _step(owner: "weakref.ref[EmbeddingBagCollection]", table: Tensor) -> None:

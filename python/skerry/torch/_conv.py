@@ -12,6 +12,7 @@ from skerry.torch._bridge import (
     allows_tf32,
     autocast,
     check_tensors,
+    eagerly,
     placed_like,
     plain,
     sum_dtype,
@@ -44,7 +45,7 @@ def sparse_conv(
     channels]. Autocast treats it as a dense convolution. On a GPU, float32 uses TF32 only if
     PyTorch's matrix products do.
     """
-    result: Tensor = _conv(*_operands(features, weight, book, bias), groups)
+    result: Tensor = eagerly(_conv, *_operands(features, weight, book, bias), groups)
     return result
 
 
@@ -69,11 +70,12 @@ def _operands(
 
 def is_inference(features: Tensor) -> bool:
     """Whether a convolution may take the path that has no gradient."""
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+    kind = "cuda" if features.is_cuda else "cpu"
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.is_autocast_enabled(kind):
         return False
     if is_in_forward_mode():  # The other path refuses every operand's tangent.
         return False
-    return features.is_cpu and hooks.recorder() is None
+    return (features.is_cpu or features.is_cuda) and hooks.recorder() is None
 
 
 def infer_conv(
@@ -86,11 +88,11 @@ def infer_conv(
 ) -> Tensor:
     """`sparse_conv(...) * scale + shift`, and then a ReLU, in one kernel that has no gradient.
 
-    It is for the CPU, and keeps a packed copy of the weight for as long as that lives.
+    On the CPU it keeps a packed copy of the weight for as long as that lives.
     """
     check_tensors("sparse_conv", features=features, weight=weight)
     handle = handle_of("sparse_conv", "book", book, sk.Rulebook)
-    result: Tensor = _infer_conv(features, weight, handle, scale, shift, relu)
+    result: Tensor = eagerly(_infer_conv, features, weight, handle, scale, shift, relu)
     return result
 
 

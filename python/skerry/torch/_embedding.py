@@ -24,7 +24,7 @@ from skerry.torch._quantization import quantize_as
 from skerry.torch._rows import call_op, fake_gradient_parts, gradient_parts, table_gradient
 
 CODING_BYTES = 8  # The scale and the offset of an 8-bit row.
-_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+REAL_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
 class Embedding(nn.Embedding):
@@ -138,7 +138,7 @@ def _check_ids(layer: str, ids: Tensor) -> None:
 
 def _suits_kernels(weight: Tensor, ids: Tensor, shares: Tensor | None = None) -> bool:
     """If not, PyTorch's own op gives the result, or the error."""
-    is_readable = is_ordinary(weight) and weight.dtype in _DTYPES and not ids.is_nested
+    is_readable = is_ordinary(weight) and weight.dtype in REAL_DTYPES and not ids.is_nested
     return is_readable and not (is_transformed(weight, shares) or is_recorded())
 
 

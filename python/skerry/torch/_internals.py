@@ -30,6 +30,23 @@ def is_in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def is_observed() -> bool:
+    """Whether a mode, a transform, a tracer or the profiler would see an op."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_function_stack()
+        or is_in_torch_func()
+        or is_in_forward_mode()
+        or is_jit_tracing()
+        or torch.autograd._profiler_enabled()
+    )
+
+
+def body_of(op: Any) -> Any:
+    """The function that `custom_op` was given."""
+    return op._init_fn
+
+
 def has_saved_tensor_hooks() -> bool:
     if hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks"):  # From 2.8 on.
         return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
@@ -58,6 +75,11 @@ def is_exporting_frame() -> bool:
 def version_of(tensor: Tensor) -> int | None:
     """PyTorch's count of its changes, which inference mode does not keep."""
     return None if tensor.is_inference() else tensor._version
+
+
+def assert_async(condition: Tensor, message: str) -> None:
+    """A GPU checks it in its stream's order, and a later call raises the error."""
+    torch._assert_async(condition, message)
 
 
 def base_of(tensor: Tensor) -> Tensor:

@@ -69,12 +69,12 @@ class Network(nn.Module):
     ) -> dict[str, Any]:
         """The outputs by name: a `SparseOutput` or a tensor each. Further `inputs` go by name."""
         check_tensors("Network", features=features, coords=coords, **inputs)
-        if inputs.keys() != set(self._further):
+        if sorted(inputs) != sorted(self._further):
             raise TypeError(f"Network: the further inputs are {self._further}, got {list(inputs)}")
         further = [inputs[name].detach() for name in self._further]
         grid = self.shape if shape is None else list(shape)
         described = self._results
-        if "dense" in self._kinds.values():
+        if "dense" in [*self._kinds.values()]:
             batch = None if batch_size is None else operator.index(batch_size)
             described = self._describe([operator.index(size) for size in grid], batch)
         given = self.file, features.detach(), coords, grid, batch_size, described

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import skerry as sk
 from skerry.torch import _composed
-from skerry.torch._bridge import autocast, check_tensors, placed_like, plain, to_torch
+from skerry.torch._bridge import autocast, check_tensors, eagerly, placed_like, plain, to_torch
 from skerry.torch._handle import handle_of, plan_of, register_plan, size_of
 from skerry.torch._releases import Bools, Tensors
 
@@ -43,7 +43,7 @@ def sddmm(a: Tensor, b: Tensor, pattern: sk.Pattern) -> Tensor:
     if _composed.is_needed(pattern, a, b):
         return _composed.sddmm(a, b, pattern)
     check_tensors("sddmm", a=a, b=b)
-    result: Tensor = _sddmm(autocast(a), autocast(b), pattern_handle("sddmm", pattern))
+    result: Tensor = eagerly(_sddmm, autocast(a), autocast(b), pattern_handle("sddmm", pattern))
     return result
 
 
@@ -67,7 +67,7 @@ def spmm(values: Tensor, pattern: sk.Pattern, b: Tensor, reduce: str = "sum") ->
         return _composed.spmm(values, b, pattern, reduce)
     check_tensors("spmm", values=values, b=b)
     handle = pattern_handle("spmm", pattern, _ROWS)
-    result: Tensor = _spmm(autocast(values), autocast(b), handle, reduce)
+    result: Tensor = eagerly(_spmm, autocast(values), autocast(b), handle, reduce)
     return result
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import skerry as sk
-from skerry.torch._bridge import check_tensors, placed_like, plain, to_torch
+from skerry.torch._bridge import check_tensors, eagerly, placed_like, plain, to_torch
 from skerry.torch._huge_pages import prefer_huge_pages
 from skerry.torch._internals import coo_indices, coo_values, mark_coalesced
 from skerry.torch._releases import between_graphs
@@ -98,7 +98,8 @@ def call_op(op: Callable[..., Result], sparse: bool, table: Tensor, *arguments: 
     if sparse and torch.is_grad_enabled() and table.requires_grad:
         result: Result = _call_sparse(op, table, *arguments)
         return result
-    return op(table, *arguments, sparse)
+    result = eagerly(op, table, *arguments, sparse)
+    return result
 
 
 @between_graphs("no compiled graph can have a sparse gradient")  # type: ignore[untyped-decorator]

@@ -14,6 +14,7 @@ from skerry.torch._bridge import placed_like, sum_dtype, to_torch
 from skerry.torch._export import hooks
 from skerry.torch._internals import version_of
 from skerry.torch._pool import pool_rows, sparse_sum_pool, take_rows
+from skerry.torch._unchanged import counted, is_unchanged
 
 Offsets = tuple[tuple[int, ...], ...]
 Plan = TypeVar("Plan")
@@ -62,14 +63,6 @@ class Lineage:
 _handed_out: Any = WeakTensorKeyDictionary()
 
 
-def is_unchanged(coords: Tensor, version: int | None, copy: Tensor) -> bool:
-    """`version` is what this tensor had when it was last seen to equal `copy`."""
-    # On a GPU a comparison waits, so there we go by PyTorch's count of changes.
-    if coords.is_cuda and version is not None and version == version_of(coords):
-        return True
-    return coords.device == copy.device and torch.equal(coords, copy)
-
-
 class SiteSet:
     """`coords` is [sites, 1 + axes] with the batch first, and nobody else has it.
 
@@ -107,7 +100,7 @@ class SiteSet:
         """Coordinates that a model may keep and change."""
         with hooks.recording(None):
             coords = self.coords.roll(-1, 1) if batch_last else self.coords.clone()
-        return self.tie(coords, batch_last)
+        return self.tie(counted(coords), batch_last)
 
     def shown(self, coords: Tensor) -> Tensor:
         """Tells an export that these are no constant."""

@@ -7,20 +7,18 @@ import torch
 from torch import Tensor
 
 import skerry as sk
-from skerry.torch._bridge import is_ordinary, is_recorded, is_transformed, placed_like, to_torch
-from skerry.torch._export import hooks
+from skerry.torch._bridge import is_plain_call, placed_like, to_torch
 from skerry.torch._points import segment_reduce
 
 _KERNELS = {"sum": "sum", "add": "sum", "mean": "mean", "min": "min", "max": "max"}
 
 
 def _fits(src: Tensor, index: Tensor) -> bool:
-    if torch.compiler.is_compiling() or not (is_ordinary(src) and is_ordinary(index)):
+    if not is_plain_call(src, index):
         return False
-    is_watched = hooks.recorder() or is_recorded() or is_transformed(src)
     is_index = index.dim() == 1 and index.dtype in (torch.int32, torch.int64)
     has_rows = src.is_floating_point() and src.dim() > 0 and src.numel() > 0 and not src.is_neg()
-    return is_index and has_rows and not is_watched
+    return is_index and has_rows
 
 
 def _needs_gradient(src: Tensor) -> bool:

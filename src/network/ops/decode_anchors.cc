@@ -67,7 +67,7 @@ struct DecodeAnchor {
       const float* votes = directions + first_bin;
       int64_t best = 0;
       // As in PyTorch, the first NaN wins.
-      for (int64_t bin = 1; bin < bins && votes[best] == votes[best]; ++bin) {
+      for (int64_t bin = 1; bin < bins && !std::isnan(votes[best]); ++bin) {
         if (!(votes[bin] <= votes[best])) best = bin;
       }
       const double period = 2 * kPi / static_cast<double>(bins);

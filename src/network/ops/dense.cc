@@ -56,7 +56,7 @@ class ToDense final : public Op {
   Tensor every_cell(const Frame& frame, const Tensor& rows) const {
     const Level& level = frame.level(0);
     const int64_t area = level.shape[0] * level.shape[1];
-    const Tensor cells =
+    Tensor cells =
         rowwise::taken_rows(channels_first_ ? frame.context() : frame.lasting_context(), rows,
                             level.cells->rows.subview(area, level.batch_size * area))
             .reshape({level.batch_size, level.shape[0], level.shape[1], rows.shape()[1]});

@@ -20,7 +20,7 @@ SKERRY_HOST_DEVICE inline double within(double value, double bound) {
 template <class T>
 SKERRY_HOST_DEVICE bool are_finite(const T* values, int64_t count) {
   bool all = true;
-  for (int64_t i = 0; i < count; ++i) all &= values[i] - values[i] == 0;
+  for (int64_t i = 0; i < count; ++i) all &= std::isfinite(values[i]);
   return all;
 }
 

@@ -29,7 +29,7 @@ struct Strips {
     int used = 0;
     for (int64_t i = 0; i < count; i += count / kSamples + 1) {
       const double size = box_at(i).reach_x + box_at(i).reach_y;
-      if (!(size > 1e-100 && size < 1e100)) continue;
+      if (std::isnan(size) || size <= 1e-100 || size >= 1e100) continue;
       logs += std::log(size);
       ++used;
     }

@@ -49,7 +49,7 @@ struct ScoreView {
 SKERRY_HOST_DEVICE inline float largest_of(const float* values, int64_t count) {
   float largest = values[0];
   for (int64_t i = 1; i < count; ++i) {
-    if (values[i] > largest || values[i] != values[i]) largest = values[i];
+    if (values[i] > largest || std::isnan(values[i])) largest = values[i];
   }
   return largest;
 }

@@ -51,6 +51,8 @@ class Plan : public Layer {
 
   virtual Pairs pairs(const Context& context) const = 0;
 
+  virtual int64_t multiplied_pairs(const Context& /*context*/) const { return num_pairs; }
+
   /// The same pairs, with the sides swapped. It is built as `find_pairs` builds.
   virtual std::shared_ptr<const Plan> inverse(const Context& context) const;
 

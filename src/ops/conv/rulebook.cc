@@ -126,6 +126,11 @@ Pairs Rulebook::pairs(const Context& context) const {
   return {pairs.starts.as_read_only(), pairs.in_rows.as_read_only(), pairs.out_rows.as_read_only()};
 }
 
+int64_t Rulebook::multiplied_pairs(const Context& context) const {
+  Arguments("Rulebook.multiplied_pairs", context).check_device("the rulebook", device());
+  return plan_->multiplied_pairs(context);
+}
+
 Device& Rulebook::device() const { return plan_->in.coords.device(); }
 const Dims& Rulebook::kernel_size() const { return plan_->kernel_size; }
 const Dims& Rulebook::in_shape() const { return plan_->in.shape; }

@@ -74,7 +74,7 @@ SelectedRows embedding_backward(const Context& context, const Tensor& grad_outpu
 }
 
 Tensor embedding_bag(const Context& context, const Tensor& ids, const Tensor& weight,
-                     const EmbeddingBagOptions& options) {
+                     const EmbeddingBagOptions& options, const std::optional<Tensor>& out) {
   constexpr std::string_view kOp = "embedding_bag";
   const bool is_coded = weight.dtype() == DType::kUInt8;
   const Tensor table = is_coded ? checked_codes(kOp, context, weight)
@@ -83,16 +83,22 @@ Tensor embedding_bag(const Context& context, const Tensor& ids, const Tensor& we
   const int64_t width = table.shape()[1] - (is_coded ? rows::kCodingBytes : 0);
   const rows::Bags bags(kOp, context, ids, table.shape()[0], sum_dtype(dtype), options);
   const Tensor weights = bags.given_weights();
-  Tensor out = Tensor::empty(context, {bags.segments().count, width}, dtype);
-  const TensorOperation operation(context.stream(), kOp, {&bags.ids(), &table, &weights}, {&out});
+  const Dims shape{bags.segments().count, width};
+  if (out) Arguments(kOp, context).check_out(*out, shape, dtype);
+  const bool is_direct = out && has_dense_rows(*out) && !overlap(*out, table) &&
+                         !overlap(*out, bags.ids()) && !overlap(*out, weights);
+  Tensor sums = is_direct ? out->on(context.stream()) : Tensor::empty(context, shape, dtype);
+  const TensorOperation operation(context.stream(), kOp, {&bags.ids(), &table, &weights}, {&sums});
   rows::Terms terms = lookups(table, bags.ids(), bags.padding());
   terms.width = width;
   terms.weights = weights.raw_data();
   rows::sum_segments(kOp, context, terms, bags.segments(),
-                     {.out = rows::matrix_of(out),
+                     {.out = rows::matrix_of(sums),
                       .mean = options.mode == BagMode::kMean,
                       .counts = bags.counts()});
-  return out;
+  if (!out || is_direct) return sums;
+  copy_elements(context.stream(), sums, *out);
+  return out->on(context.stream());
 }
 
 SelectedRows embedding_bag_backward(const Context& context, const Tensor& grad_output,

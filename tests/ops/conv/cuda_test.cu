@@ -211,16 +211,36 @@ TEST_P(CudaConvTest, PadsOnlyTheListedRowsOfAnOddMatrix) {
   EXPECT_LT(device.pool().stats().peak_bytes_in_use - before, 100'000);
 }
 
+TEST_P(CudaConvTest, CountsWholeBandsAsMultiplied) {
+  Sites sites;
+  for (int64_t line = 0; line < 64; ++line) {
+    sites.insert(sites.end(), {{0, 2 * line, 0}, {0, 2 * line, 1}});
+  }
+  const auto multiplied = [&] {
+    const Scene scene{context, sites, {128, 8}};
+    return scene.submanifold({3, 3}, {1, 1}).book.multiplied_pairs(context);
+  };
+  EXPECT_EQ(multiplied(), 2 * 128);
+  sites.push_back({0, 0, 5});  // Alone in its band.
+  EXPECT_EQ(multiplied(), 2 * 128 + conv::kSlotsPerBand);
+}
+
 // Any other order would give the same results, more slowly.
-TEST_P(CudaConvTest, TilesTakeRowsInTheOrderOfTheOffsetsThatTheyUse) {
+TEST_P(CudaConvTest, TilesTakeRowsInAGrayCodeOfTheirOffsetsWithTheRarestFirst) {
   const Layer layer = distinct_scene(400, {20, 30}).submanifold({3, 3}, {1, 1});
-  std::vector<int> masks(layer.book.num_inputs());
-  for (const auto& [offset, in, out] : layer.expected.pairs) masks[out] |= 1 << offset;
+  std::vector<int> counts(9);
+  for (const auto& [offset, in, out] : layer.expected.pairs) ++counts[offset];
+  std::vector<int> by_rank{0, 1, 2, 3, 4, 5, 6, 7, 8};
+  std::ranges::stable_sort(by_rank, [&](int a, int b) { return counts[a] > counts[b]; });
+  // An offset's bit flips the code at its own place and below.
+  std::vector<int> codes(layer.book.num_inputs());
+  for (const auto& [offset, in, out] : layer.expected.pairs) {
+    codes[out] ^= (2 << (std::ranges::find(by_rank, offset) - by_rank.begin())) - 1;
+  }
   const conv::TileView tiles = tiles_of(layer, Direction::kForward);
-  std::vector<int32_t> rows(masks.size());
+  std::vector<int32_t> rows(codes.size());
   copy(stream, BufferView(tiles.targets, tiles.target_count, device), rows);
-  EXPECT_TRUE(
-      std::is_sorted(rows.begin(), rows.end(), [&](int a, int b) { return masks[a] > masks[b]; }));
+  EXPECT_TRUE(std::ranges::is_sorted(rows, [&](int a, int b) { return codes[a] > codes[b]; }));
 }
 
 TEST_P(CudaConvTest, RefusesCountsThatWouldWrap) {

@@ -167,6 +167,20 @@ TEST_P(EmbeddingTest, BagsMatchTheReference) {
   });
 }
 
+TEST_P(EmbeddingTest, BagsGoToAnyOut) {
+  const Tensor list = upload_indices(context, {1, 1, 0, 1}, {2, 2});
+  const Tensor table = upload(context, {1, 2, 10, 20}, {2, 2});
+  const EmbeddingBagOptions sum{.mode = BagMode::kSum};
+  const Tensor wide = upload(context, {7, 7, 7, 7, 7, 7}, {2, 3});
+  embedding_bag(context, list, table, sum, wide.slice(1, {1, 3}));
+  EXPECT_THAT(download(wide), ElementsAre(7, 20, 40, 7, 11, 22));
+  embedding_bag(context, list, table, sum, wide.slice(1, {0, 2}).transpose());
+  EXPECT_THAT(download(wide), ElementsAre(20, 11, 40, 40, 22, 22));
+  EXPECT_ERROR(ValueError, "out must have shape", embedding_bag(context, list, table, sum, wide));
+  EXPECT_THAT(download(embedding_bag(context, list, table, sum, table)),
+              ElementsAre(20, 40, 11, 22));
+}
+
 TEST_P(EmbeddingTest, EmptyBagsGiveZerosAnywhere) {
   const EmbeddingBagOptions options{.offsets = ids({0, 0, 2})};
   EXPECT_THAT(

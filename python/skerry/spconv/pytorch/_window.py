@@ -14,6 +14,7 @@ from skerry.spconv.pytorch.core import SparseConvTensor, expand_nd
 from skerry.spconv.pytorch.modules import SparseModule
 from skerry.torch._drop_in import (
     SiteSet,
+    counted,
     find_sites,
     hooks,
     placed_like,
@@ -113,14 +114,16 @@ class Window(SparseModule):
         """The rulebook, and the output with the features that it reads. `x` is left as it was."""
         with hooks.recording(None):
             out = x.shadow_copy()
-            indices = x.indices.to(x.features.device)
+            out.indices = counted(x.indices)
+            indices = out.indices.to(x.features.device)
             with placed_like(indices):
                 book, shape = (
                     self._invert(out, indices) if self.inverse else self._advance(out, indices)
                 )
                 if not self.subm:
                     # A copy, since models change indices in place.
-                    out.indices, out.spatial_shape = to_torch(book.out_coords).clone(), list(shape)
+                    out.indices = counted(to_torch(book.out_coords).clone())
+                    out.spatial_shape = list(shape)
             self._note_voxels(book.num_outputs)
         sliding = x.find_indice_pair(self.indice_key).window if self.inverse else self._sliding
         hooks.tell("note_pairs", x, book, out, sliding, self.inverse)

@@ -16,12 +16,12 @@ from skerry.torch._sites import (
     Offsets,
     SiteSet,
     find_sites,
-    is_unchanged,
     offsets_of,
     pool_batches,
     standardised,
     unique_sites,
 )
+from skerry.torch._unchanged import counted, is_unchanged
 
 __all__ = [
     "POOLS",
@@ -33,6 +33,7 @@ __all__ = [
     "SiteSet",
     "as_tensor",
     "can_fuse",
+    "counted",
     "find_sites",
     "floor_to_int32",
     "hooks",

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -16,8 +16,10 @@ from skerry.torch._internals import (
     coo_values,
     temporarily_clear_interpreter_stack,
     unwrapped,
+    version_of,
 )
 from skerry.torch._pattern_ops import sddmm, spmm
+from skerry.torch._unchanged import is_unchanged
 
 Kept = TypeVar("Kept")
 
@@ -150,12 +152,16 @@ def graph_of(layer: str, edge_index: Any, device: torch.device, shape: Counts, f
         check_tensors(layer, edge_index=edge_index)
         given = unwrapped(edge_index)
         sides, counts = read_edges(layer, given, shape, flow)
-        graph: Graph | None = _by_tensor.get(given)
-        # A version counter would miss writes through NumPy, and inference tensors have none.
-        is_known = graph is not None and (graph.shape, graph.edges.device) == (counts, given.device)
-        if not (graph and is_known and all(map(torch.equal, graph.edges, map(Tensor.long, sides)))):
-            graph = _by_tensor[given] = Graph(torch.stack(sides).long(), counts)
-        return graph
+        # A matrix's count of changes is not that of its indices, and `flow` turns a list's rows.
+        version = None if is_matrix(given) else version_of(sides[0])
+        graph, seen, last_flow = _by_tensor.get(given, (None, None, None))
+        is_known = graph is not None and (graph.shape, last_flow) == (counts, flow)
+        if not is_known or not all(
+            is_unchanged(side, seen, kept) for side, kept in zip(sides, graph.edges, strict=True)
+        ):
+            graph = Graph(torch.stack(sides).long(), counts)
+        _by_tensor[given] = graph, version, flow
+        return cast(Graph, graph)
 
 
 def _of_pattern(pattern: sk.Pattern, device: torch.device) -> Graph:

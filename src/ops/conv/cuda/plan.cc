@@ -2,7 +2,9 @@
 
 #include <memory>
 #include <utility>
+#include <vector>
 
+#include "skerry/runtime/transfer.h"
 #include "tensor/operands.h"
 
 namespace skerry::conv {
@@ -42,6 +44,16 @@ Pairs CudaPlan::pairs(const Context& context) const {
   // Copies, since kernels trust the lists and not every consumer of a tensor honours read-only.
   return {clone(context, lists_.starts), clone(context, lists_.in_rows),
           clone(context, lists_.out_rows)};
+}
+
+int64_t CudaPlan::multiplied_pairs(const Context& context) const {
+  std::vector<Step> steps(forward_.steps.size());
+  copy(context.stream(), forward_.steps.const_view(), steps);
+  int64_t bands = 0;
+  for (const Step& step : steps) {
+    for (int band = 0; band < kBandsPerTile; ++band) bands += step.has_band(band) ? 1 : 0;
+  }
+  return bands * kSlotsPerBand;
 }
 
 std::shared_ptr<const Plan> make_plan(OnCuda /*on*/, const Context& context, Layer layer) {

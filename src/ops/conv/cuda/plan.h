@@ -43,6 +43,7 @@ class CudaPlan final : public Plan {
   const Pairs& lists() const { return lists_; }
 
   Pairs pairs(const Context& context) const override;
+  int64_t multiplied_pairs(const Context& context) const override;
 
  private:
   Pairs lists_;

@@ -48,22 +48,49 @@ void for_each_pair(const Context& context, int64_t most, Body body) {
   for_each_index(context, kPlanOp, most, OnPairs<Body>{body});
 }
 
-struct MarkOffset {
-  __device__ void operator()(int64_t pair) const {
-    atomicOr(&masks[pairs.targets[pair]], 1ULL << (pairs.offset_of(pair) * bits / pairs.offsets));
+/// The rarest offset gets the highest bit, so that the few rows which use it share their bands.
+struct RankBit {
+  __device__ int64_t pairs_of(int bit) const {
+    const auto first_offset = [&](int own) { return (own * pairs.offsets + bits - 1) / bits; };
+    return pairs.starts[first_offset(bit + 1)] - pairs.starts[first_offset(bit)];
+  }
+
+  __device__ void operator()(int64_t bit) const {
+    const int64_t own = pairs_of(static_cast<int>(bit));
+    int32_t rank = 0;
+    for (int other = 0; other < bits; ++other) {
+      const int64_t count = pairs_of(other);
+      rank += count > own || (count == own && other < bit) ? 1 : 0;
+    }
+    ranks[bit] = rank;
   }
 
   PairView pairs;
   int bits;
+  int32_t* ranks;
+};
+
+struct MarkOffset {
+  __device__ void operator()(int64_t pair) const {
+    const unsigned long long mark = 1ULL << ranks[pairs.offset_of(pair) * bits / pairs.offsets];
+    atomicOr(&masks[pairs.targets[pair]], mark);
+  }
+
+  PairView pairs;
+  int bits;
+  const int32_t* ranks;
   unsigned long long* masks;
 };
 
 /// Rows enter the sort in the order of their sites, so that those with one mask stay neighbours
-/// and share sources. The complement puts the busiest tiles first, which shortens the last wave.
+/// and share sources. Masks are ordered as a Gray code, in which neighbours differ in few bits. The
+/// complement puts the busiest tiles first, which shortens the last wave.
 struct KeyByMask {
   __device__ void operator()(int64_t position) const {
     const int32_t row = site_rows != nullptr ? site_rows[position] : static_cast<int32_t>(position);
-    keys[position] = ~masks[row] & (UINT64_MAX >> (kMostMaskBits - bits));
+    uint64_t place = masks[row];
+    for (int shift = 1; shift < kMostMaskBits; shift *= 2) place ^= place >> shift;
+    keys[position] = ~place & (UINT64_MAX >> (kMostMaskBits - bits));
     rows[position] = row;
   }
 
@@ -126,7 +153,9 @@ Buffer<int32_t> sort_by_mask(const Context& context, const Sites& sites, const P
                              int64_t pair_count) {
   const int bits = std::min(pairs.offsets, kMostMaskBits);
   auto masks = Buffer<unsigned long long>::zeros(context, sites.size());
-  for_each_pair(context, pair_count, MarkOffset{pairs, bits, masks.data()});
+  Buffer<int32_t> ranks(context, bits);
+  for_each_index(context, kPlanOp, bits, RankBit{pairs, bits, ranks.data()});
+  for_each_pair(context, pair_count, MarkOffset{pairs, bits, ranks.data(), masks.data()});
   Buffer<uint64_t> keys(context, sites.size());
   Buffer<int32_t> rows(context, sites.size());
   for_each_index(context, kPlanOp, sites.size(),

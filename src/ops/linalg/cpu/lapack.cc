@@ -37,7 +37,7 @@ struct Rooms {
 
 /// Queues `body(rooms)`.
 template <class Body>
-void with_rooms(const Context& context, bool has_products, Body body) {
+void with_rooms(const Context& context, bool has_products, const Body& body) {
   const int workers = get_num_threads();
   Buffer<std::byte> scratch(context, has_products ? workers * kProductRoomBytes : 0);
   detail::enqueue(context.stream(), [=, first = scratch.data()] { body(Rooms{first, workers}); });

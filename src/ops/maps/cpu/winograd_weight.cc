@@ -44,7 +44,7 @@ constexpr Transform<int> kIntegerTransform{
 /// `from` is [3, 3, depth, columns], and `to` is zeros.
 template <class Term, class Given, class Sum>
 void transform(const Transform<Sum>& g, const Given* from, const WinogradWeight& weight, Term* to) {
-  constexpr int64_t kTerms = sizeof(float) / sizeof(Term);
+  constexpr int64_t kTerms = std::is_same_v<Term, float> ? 1 : 2;
   const int64_t matrix = weight.depth * weight.columns;
   std::vector<Sum> half(kTaps * weight.strip);
   for (int64_t column = 0; column < weight.columns; column += weight.strip) {

@@ -103,7 +103,7 @@ void multiply_in_blocks(const Context& context, const Product& p) {
 template <class T>
 class FewVectors {
   using Real = decltype(std::real(T{}));
-  static constexpr int64_t kParts = sizeof(T) / sizeof(Real);
+  static constexpr int64_t kParts = std::is_same_v<T, Real> ? 1 : 2;
 
  public:
   FewVectors(const Product& p, const Matrices<T>& a, const Matrices<T>& b)
