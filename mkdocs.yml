@@ -13,16 +13,34 @@ validation:
 not_in_nav: source/**
 nav:
   - index.md
-  - Networks: [detectors.md, point-transformers.md, deploy.md, scans.md, recordings.md, surveys.md, onnx.md, int8.md, network-format.md, demo.md, drop-ins.md]
-  - Ops and layers:
-      - convolution.md
-      - layers.md
+  - Tutorials: [tutorial-detector.md, tutorial-survey.md, tutorial-training.md, demo.md]
+  - Tasks:
+      - detectors.md
+      - point-transformers.md
+      - deploy.md
+      - int8.md
+      - onnx.md
+      - scans.md
+      - recordings.md
+      - surveys.md
+      - drop-ins.md
       - graphs.md
       - language-models.md
-      - attention.md
       - row-sparse.md
-      - dense.md
+      - gpu.md
       - adding-an-op.md
-  - Python: [python.md, pytorch.md, api.md]
-  - Runtime: [runtime.md, kernels.md, libraries.md, gpu.md]
-  - Inside: [performance.md, testing.md, architecture.md, cuda-kernels.md, emulator.md]
+  - Reference:
+      - glossary.md
+      - api.md
+      - python.md
+      - pytorch.md
+      - convolution.md
+      - layers.md
+      - attention.md
+      - dense.md
+      - runtime.md
+      - kernels.md
+      - libraries.md
+      - network-format.md
+      - performance.md
+  - How it works: [architecture.md, cuda-kernels.md, emulator.md, testing.md]

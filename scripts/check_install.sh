@@ -32,7 +32,22 @@ run_manual_examples() {
   "$1/bin/python" example.py
   "$1/bin/python" -m skerry
   check_size "$1"/lib/python*/site-packages/skerry
+  convert_and_run "$PWD/$1/bin"
 }
+
+# With the extras: a config and a checkpoint become boxes, and a scan gets its labels.
+convert_and_run() (
+  "$1/python" -c 'from importlib.metadata import requires; print(*requires("skerry"), sep="\n")' |
+    sed -nE 's/ *; extra == "(torch|scans)"//p' >"$1/extras.txt"
+  "$1/pip" install --quiet --no-compile -r "$1/extras.txt" pyyaml
+  cd "$(mktemp -d -p .)"
+  PYTHONPATH=$work/source/examples "$1/python" "$work/source/tests/python/stand_in_configs.py" "$PWD"
+  "$1/skerry" convert OpenPCDet/tools/cfgs/kitti_models/second.yaml second.pth --example example.bin \
+    -o second.safetensors
+  "$1/skerry" run second.safetensors example.bin -o boxes.json --preview top.png
+  grep -q '"class"' boxes.json
+  "$1/skerry" run "$work/source/examples/lidar/street_unet.safetensors" example.bin -o labelled.ply
+)
 
 # Builds the LiDAR example in a project of its own, with the given CMake options.
 run_lidar_example() {

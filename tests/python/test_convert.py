@@ -15,67 +15,8 @@ from detector_weights import seed_weights
 from processes import python
 from skerry.__main__ import main
 from skerry.convert._convert import convert, load_source
+from stand_in_configs import MODELS, PILLARS, SECOND, config_of
 from towns import simulate
-
-NMS = {"NMS_TYPE": "nms_gpu", "NMS_THRESH": 0.2, "NMS_PRE_MAXSIZE": 200, "NMS_POST_MAXSIZE": 60}
-ANCHORS = {
-    "ANCHOR_SIZES": [[3.9, 1.6, 1.5], [0.8, 0.6, 1.7], [1.8, 0.6, 1.7]],
-    "USE_DIRECTION_CLASSIFIER": True,
-    "DIR_OFFSET": 0.785,
-    "DIR_LIMIT_OFFSET": 0.0,
-}
-CODES = {"center": 2, "center_z": 1, "dim": 3, "rot": 2, "vel": 2}
-CENTRES = {
-    "SEPARATE_HEAD_CFG": {"HEAD_ORDER": [*CODES], "HEAD_DICT": CODES},
-    "POST_PROCESSING": {
-        "SCORE_THRESH": 0.1,
-        "POST_CENTER_LIMIT_RANGE": [-7, -9, -5, 17, 9, 5],
-        "MAX_OBJ_PER_SAMPLE": 100,
-        "NMS_CONFIG": NMS,
-    },
-}
-SECOND = {
-    "VFE": "MeanVFE",
-    "BACKBONE_3D": "VoxelBackBone",
-    "MAP_TO_BEV": "HeightCompression",
-    "BACKBONE_2D": "BaseBEVBackbone",
-    "DENSE_HEAD": "AnchorHeadSingle",
-}
-PILLARS = SECOND | {"VFE": "PillarVFE", "BACKBONE_3D": None, "MAP_TO_BEV": "PointPillarScatter"}
-MODELS = {
-    "second": SECOND,
-    "pillars with several heads": PILLARS | {"DENSE_HEAD": "AnchorHeadMulti"},
-    "centres on dynamic pillars": PILLARS | {"VFE": "DynamicPillarVFE", "DENSE_HEAD": "CenterHead"},
-    "voxelnext": {
-        "VFE": "MeanVFE",
-        "BACKBONE_3D": "VoxelResBackBone8xVoxelNeXt",
-        "DENSE_HEAD": "VoxelNeXtHead",
-    },
-    "a fork that can be followed": PILLARS | {"BACKBONE_2D": "WiderBackbone"},
-}
-
-
-def config_of(parts):
-    model = {key: {"NAME": name} for key, name in parts.items() if name}
-    model["VFE"] |= {"USE_ABSLOTE_XYZ": "Dynamic" in parts["VFE"], "WITH_DISTANCE": True}
-    has_centres = parts["DENSE_HEAD"] in ("CenterHead", "VoxelNeXtHead")
-    model["DENSE_HEAD"] |= CENTRES if has_centres else ANCHORS
-    nms = NMS | {"MULTI_CLASSES_NMS": parts["DENSE_HEAD"] == "AnchorHeadMulti"}
-    steps = [
-        {"NAME": "shuffle_points", "SHUFFLE_ENABLED": {"test": True}},
-        {
-            "NAME": "transform_points_to_voxels",
-            "VOXEL_SIZE": [0.4, 0.4, 1 if parts["BACKBONE_3D"] else 4],
-            "MAX_POINTS_PER_VOXEL": 3,
-            "MAX_NUMBER_OF_VOXELS": {"test": 900},
-        },
-    ]
-    return {
-        "CLASS_NAMES": ["Car", "Pedestrian", "Cyclist"],
-        "DATA_CONFIG": {"_BASE_CONFIG_": "cfgs/street.yaml", "DATA_PROCESSOR": steps},
-        "MODEL": model
-        | {"NAME": "Detector", "POST_PROCESSING": {"SCORE_THRESH": 0.1, "NMS_CONFIG": nms}},
-    }
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     str(page.relative_to(ROOT))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    if BLOCK.search(page.read_text("utf-8"))
+    if BLOCK.search(page.read_text("utf-8")) and not page.name.startswith("tutorial-")
 ]
 
 

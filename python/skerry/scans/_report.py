@@ -46,7 +46,7 @@ class Report:
 
     @contextlib.contextmanager
     def showing_progress(self) -> Iterator[None]:
-        if importlib.util.find_spec("tqdm") is None:
+        if not sys.stderr.isatty() or importlib.util.find_spec("tqdm") is None:
             yield
             return
         from tqdm import tqdm
@@ -63,6 +63,8 @@ class Report:
             self._bar.update(0.9 * share)  # Short of the whole, since the writing is still to come.
 
     def add(self, scan: Path, outcome: Outcome | ValueError) -> None:
+        if self._bar is not None and len(self._batch.outputs) == 1:
+            self._bar.close()  # Or `write` would draw a bar that was not yet due, and leave it.
         say = print if self._bar is None else self._bar.write
         if isinstance(outcome, ValueError):
             self.failures += 1
