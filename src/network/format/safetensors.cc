@@ -48,7 +48,10 @@ constexpr auto kDtypes = std::to_array<Named>({{"BOOL", DType::kBool},
 /// Says what people pass by mistake, given the bytes that stand in place of the header's length.
 [[noreturn]] void refuse_foreign(std::string_view file, std::string_view start) {
   if (start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02")) {
-    fail(file, "is a torch.save or ZIP file; convert it with safetensors.torch.save_file");
+    fail(file,
+         "is a torch.save or ZIP file. Make a network of it with `skerry convert` or "
+         "skerry.torch.export, "
+         "or plain weights with safetensors.torch.save_file");
   }
   if (start == "version ") fail(file, "is a Git LFS pointer; fetch it with git lfs pull");
   fail(file, "is not a safetensors file, or its header is over the limit of {} MiB",
