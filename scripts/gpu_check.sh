@@ -169,9 +169,9 @@ stage_device() {
 
 stage_tests() {
   build_targets tests/all examples/all || return
-  # The CPU's own cases are CI's business.
+  # The CPU's own cases, and installing, are CI's business.
   GTEST_FILTER='-*/cpu_*' SHOW=1 step "C++ tests" 90 ctest --test-dir "$build" --parallel 8 \
-    --output-on-failure --exclude-regex '^cuda_intrinsics$'
+    --output-on-failure --exclude-regex '^(cuda_intrinsics|install|installed_package)$'
 }
 
 stage_python() {
@@ -179,7 +179,7 @@ stage_python() {
   local options=(-k 'cuda or gpu')
   $has_gpu || options=(-k 'cuda or gpu or test_whole_models or test_waits')
   ! has_package xdist || options+=(-n "$(($(nproc) < 8 ? $(nproc) : 8))")
-  SHOW=1 step "Python tests" 120 "$python" -m pytest -q -rs --continue-on-collection-errors \
+  SHOW=1 step "Python tests" 120 "$python" -m pytest -q -rfE --continue-on-collection-errors \
     tests/python "${options[@]}" --ignore tests/python/test_build.py
 }
 

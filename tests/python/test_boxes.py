@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
-import shapely
 
 import skerry as sk
+
+shapely = pytest.importorskip("shapely")
 
 CAR = [1.0, 2.0, 0.5, 4.0, 2.0, 1.5, 0.3]
 

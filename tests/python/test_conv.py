@@ -182,10 +182,11 @@ SITE, ONE = [[0, 1, 1]], np.ones((1, 1))
         (ValueError, "bounds must be the lowest", lambda: sk.voxelize([[0.0] * 3], 1, (0, 1))),
         (ValueError, "form must be", lambda: sk.gather_gemm_scatter(ONE, ONE, form="TT")),
         (TypeError, "out must be an array", lambda: sk.gather_gemm_scatter(ONE, ONE, out=[[0.0]])),
-        (
-            (ValueError, TypeError),
-            "out .*read-?only",
+        pytest.param(
+            ValueError,
+            "out is read-only",
             lambda: sk.gather_gemm_scatter(ONE, ONE, out=np.broadcast_to(ONE, (1, 1))),
+            marks=pytest.mark.needs(numpy="2.2"),
         ),
         (MemoryError, "no room", lambda: sk.sparse_to_dense(ONE, SITE, (2**25, 2**25), 1)),
     ],

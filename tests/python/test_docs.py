@@ -52,5 +52,6 @@ def test_links_and_named_files_exist(page):
         assert not anchor or anchor in anchors_in(target), link
     folders = ("benchmarks", "cmake", "examples", "include", "python", "scripts", "src", "tests")
     files = [str(path) for folder in folders for path in (ROOT / folder).rglob("*")]
+    files += re.findall(r"^# (\w+\.py)$", page.read_text("utf-8"), re.M)  # A tutorial's own.
     for name in re.findall(r"`([\w/-]+\.(?:h|cc|cu|cuh|py|sh|cmake))`", prose):
-        assert any(file.endswith(f"/{name}") for file in files), name
+        assert any(f"/{file}".endswith(f"/{name}") for file in files), name
