@@ -118,6 +118,20 @@ def test_a_norms_dtype_axes_and_out():
             vector_norm(x, **bad)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64, torch.int32])
+def test_addr_has_the_same_bits_in_any_layout(dtype):
+    torch.manual_seed(0)
+    drawn = dtype if dtype.is_complex else torch.float64
+    wide, x, y = (9 * torch.randn(own, dtype=drawn) for own in ((67, 150), 67, 75))
+    m, x, y = wide.to(dtype)[:, ::2], x.to(dtype), y.to(dtype)
+    right = as_torch(sk.addr(m, x, y, beta=3, alpha=7))
+    torch.testing.assert_close(right, 3 * m + (7 * x)[:, None] * y)
+    for own in (m.contiguous(), m.T.contiguous().T):
+        assert torch.equal(as_torch(sk.addr(own, x, y, beta=3, alpha=7)), right)
+        sk.addr(own, x, y, beta=3, alpha=7, out=own)
+        assert torch.equal(own, right)
+
+
 def test_addr_agrees_with_pytorch(rng, device):
     for dtype in 12 * DTYPES:
         rows, columns = (int(extent) for extent in rng.integers(0, 90, 2))

@@ -43,6 +43,8 @@ struct MapKernel {
   // Without these, such inputs are first copied into the cache for `loop`.
   DirectLoop* uniform_loop = nullptr;  ///< For one input without gaps, and another with step 0.
   DirectLoop* strided_loop = nullptr;  ///< For any steps.
+  /// For three inputs without gaps, but that the second, or the third, has step 0.
+  std::array<Loop*, 2> outer_loops = {};
 
   bool is_costly = false;  ///< An element takes so long that a thousand pay for waking a thread.
 };

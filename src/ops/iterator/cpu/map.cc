@@ -55,7 +55,19 @@ detail::MapKernel::DirectLoop* direct_loop(const detail::Walk& walk,
   return is_uniform ? kernel.uniform_loop : kernel.strided_loop;
 }
 
-void map_directly(const detail::Walk& walk, detail::MapKernel::DirectLoop* loop, int64_t task) {
+detail::MapKernel::Loop* outer_loop(const detail::Walk& walk, const detail::MapKernel& kernel) {
+  if (kernel.outer_loops[0] == nullptr || walk.crossed) return nullptr;
+  const int64_t* steps = walk.axes[0].strides;
+  const int uniform = steps[2] == 0 ? 2 : 3;
+  for (int k = 0; k < 4; ++k) {
+    if (steps[k] != (k == uniform ? 0 : itemsize(kernel.dtypes[k]))) return nullptr;
+  }
+  return kernel.outer_loops[uniform - 2];
+}
+
+/// Calls `loop(operands, steps, count)` for each line.
+template <class Loop>
+void map_directly(const detail::Walk& walk, Loop loop, int64_t task) {
   const detail::WalkTiles tiles(walk, 0, task);
   parallel_for(tiles.count(), tiles.grain(), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
@@ -90,6 +102,12 @@ void map_on_cpu(detail::MapJob& job, const std::array<DType, kMaxOperands>& stor
   const int64_t task = kernel.is_costly ? kCostlyTask : detail::task_elements(total, widest);
   if (is_readable && !is_packed) {
     if (auto* loop = direct_loop(job.walk, kernel)) return map_directly(job.walk, loop, task);
+    if (auto* outer = outer_loop(job.walk, kernel)) {
+      const auto loop = [&](std::byte* const* lines, const int64_t* /*steps*/, int64_t count) {
+        outer(kernel.function.get(), lines, count);
+      };
+      return map_directly(job.walk, loop, task);
+    }
   }
   const bool is_staged = !is_readable || !is_packed;
   const detail::WalkTiles tiles(job.walk, is_staged ? widest : 0, task);
