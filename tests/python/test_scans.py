@@ -191,8 +191,17 @@ def test_bad_files_are_named_and_do_not_stop_the_rest(skerry, cloud, points, tmp
     for name, cause in causes.items():
         assert f"skerry: {name}: {cause}" in said
     assert "11 of 13 scans failed" in said
-    assert "100%" in said
+    assert "%|" not in said  # A log gets no bar.
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["good.bin", "none.las"]
+
+
+def test_a_terminal_gets_a_bar_that_counts_failed_scans_too(skerry, cloud, monkeypatch):
+    cloud.tofile("good.bin")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    status, said = skerry("gone.bin", "good.bin", "-o", "out")
+    assert status == 1
+    assert "100%" in said
+    assert "2.0/2 scans" in said
 
 
 def test_nothing_is_replaced_unless_asked(skerry, points, tmp_path):
