@@ -4,7 +4,9 @@ import argparse
 import functools
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -27,10 +29,10 @@ def detector_row(files: Files, device: sk.Device, precision: str, rounds: int) -
     half = skt.export(lambda own: model.dense(own.dense().flatten(1, 2)), x)
     half = sk.Network.from_bytes(half.to_bytes(), device, precision)
     features, coords = x.features.to(device.name, dtype), x.indices.to(device.name)
-    dense = model.dense.to(device.name, dtype, memory_format=torch.channels_last)
+    dense = model.dense.to(device.name, dtype).to(memory_format=torch.channels_last)
     image = x.dense().flatten(1, 2).to(device.name, dtype, memory_format=torch.channels_last)
     scan = sk.asarray(points, device)
-    works = {
+    works: dict[str, Callable[[], Any]] = {
         "whole": functools.partial(
             sk.Network.load(files.network(), device, precision).detect, scan
         ),

@@ -130,6 +130,13 @@ int64_t add_up_rows(std::string_view op, const Context& context, const CountRows
   return read_element(context, sums.view(), count.voxels);
 }
 
+Placement grid_for(std::string_view op, const Context& context, const Network& network,
+                   const ScanSettings& scan, const Tensor& points, FunctionRef<Dims()> margin) {
+  if (scan.bounds) return bounded_grid(op, scan, *scan.bounds);
+  return place_grid(op, context, points, scan.voxel_size, along_xyz(scan, margin()),
+                    along_xyz(scan, network.stride()));
+}
+
 }  // namespace
 
 struct Voxelizer::Request {
@@ -148,10 +155,7 @@ Voxelizer::Voxelizer(std::string_view op, const Context& context, const Network&
       scan_(settings_of(op, network)),
       table_(moved_points(context, scan_, std::move(table))),
       operation_(context.stream(), op, {&table_.points}, {}),
-      placement_(scan_.bounds
-                     ? bounded_grid(op, scan_, *scan_.bounds)
-                     : place_grid(op, context, table_.points, scan_.voxel_size,
-                                  along_xyz(scan_, margin()), along_xyz(scan_, network.stride()))) {
+      placement_(grid_for(op, context, network, scan_, table_.points, margin)) {
   // Each point may bring a row of padding.
   if (scan_.rows == ScanRows::kPaddedPoints && table_.points.shape()[0] >= kMaxRows / 2) {
     fail(op, "points must have fewer than {} rows, got {}", kMaxRows / 2, table_.points.shape()[0]);

@@ -1,4 +1,4 @@
-"""Layers whose plans are made do not read a GPU's tensors on the host. The CPU stands in for one."""
+"""Layers with plans do not read a GPU's tensors on the host. The CPU stands in for one."""
 
 import contextlib
 

@@ -53,7 +53,7 @@ def _nothing() -> type:
 
 
 def _is_plain_archive(stored: BinaryIO) -> bool:
-    """Before 2.6, PyTorch runs the code of a tar file or of TorchScript even with `weights_only`."""
+    """Before 2.6, PyTorch runs the code in a tar file or TorchScript despite `weights_only`."""
     is_zip = stored.read(4) == b"PK\3\4" and zipfile.is_zipfile(stored)
     names = zipfile.ZipFile(stored).namelist() if is_zip else []
     stored.seek(0)

@@ -127,7 +127,7 @@ class EmbeddingBagCollection(nn.Module):
                     pooled.append(table(*given))
                 else:
                     start, end = end, end + table.embedding_dim
-                    _look_up(table, *given, out[:, start:end])
+                    _look_up(table, out[:, start:end], *given)
             except IndexError as error:
                 raise IndexError(f"EmbeddingBagCollection: table {name!r}: {error}") from None
         return torch.cat(pooled, 1) if out is None else to_torch(out)
@@ -243,7 +243,7 @@ def _is_unaltered(table: Any) -> bool:
 
 
 def _look_up(
-    table: Any, ids: Tensor, offsets: Tensor | None, shares: Tensor | None, out: sk.Tensor
+    table: Any, out: sk.Tensor, ids: Tensor, offsets: Tensor | None, shares: Tensor | None
 ) -> None:
     with placed_like(table.weight):
         sk.embedding_bag(

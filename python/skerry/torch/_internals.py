@@ -38,7 +38,7 @@ def is_observed() -> bool:
         or is_in_torch_func()
         or is_in_forward_mode()
         or is_jit_tracing()
-        or torch.autograd._profiler_enabled()
+        or torch._C._autograd._profiler_enabled()
     )
 
 

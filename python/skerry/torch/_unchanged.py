@@ -6,8 +6,8 @@ from torch import Tensor
 from skerry.torch._internals import assert_async, version_of
 
 _UNSEEN_WRITE = (
-    "Skerry: indices were written in a way that PyTorch does not count, as through .data or DLPack, "
-    "after a layer had planned on them. Write to the tensor itself, or pass a new one"
+    "Skerry: indices were written in a way that PyTorch does not count, as through .data or "
+    "DLPack, after a layer had planned on them. Write to the tensor itself, or pass a new one"
 )
 
 
