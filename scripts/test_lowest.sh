@@ -19,5 +19,5 @@ test_with() {
 }
 
 options=("$@")
-test_with drop-ins torch scans cluster e57 recordings examples
-test_with exports torch onnx transformers
+test_with drop-ins torch scans cluster e57 recordings
+test_with exports torch onnx transformers examples
