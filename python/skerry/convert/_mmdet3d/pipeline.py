@@ -101,7 +101,9 @@ class Pipeline:
         box_type, box_mode = self._structures.get_box_type("LiDAR")
         used = self._structures.LiDARPoints(points[:, self._used], points_dim=len(self._used))
         sample = {"points": used, "box_type_3d": box_type, "box_mode_3d": box_mode}
-        return self._engine.pseudo_collate([self._engine.Compose(self._steps)(sample)])
+        packed = self._engine.Compose(self._steps)(sample)
+        # MultiScaleFlipAug3D gives a list of its one copy, unless a later step packs that.
+        return self._engine.pseudo_collate(packed if isinstance(packed, list) else [packed])
 
 
 def _ranges(steps: list[Any], is_fixed: bool = False) -> Iterator[Any]:

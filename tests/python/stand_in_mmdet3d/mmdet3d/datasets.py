@@ -27,4 +27,4 @@ class MultiScaleFlipAug3D:
         self.transforms, self.flip, self.pts_scale_ratio = Compose(transforms), flip, [1.0]
 
     def __call__(self, sample):
-        return self.transforms(sample)
+        return [self.transforms(sample)]  # One for each flip and scale.
