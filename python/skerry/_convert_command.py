@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import ctypes
 import importlib.util
 import os
 import sys
@@ -11,6 +12,8 @@ import skerry as sk
 from skerry.scans._errors import naming, printable
 from skerry.scans._output import check_output, writing
 from skerry.scans._read import parse_columns
+
+_M_MMAP_THRESHOLD = -3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +43,8 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError("convert needs the package 'torch': pip install 'skerry[torch]'")
     # A GPU's convolutions round to TF32, which the comparison would take for a fault.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # glibc would keep freed maps of up to 32 MB each, which add up to hundreds.
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
     from skerry.convert._convert import convert, read_scan
 
     with contextlib.redirect_stdout(sys.stderr):  # The project may print.

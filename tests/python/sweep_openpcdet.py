@@ -46,7 +46,7 @@ def shrink(config, folder):
     return folder / "model.yaml"
 
 
-def run_command(config, weights, example):
+def run_command(config, weights, example, most_bytes=2e9):
     output = weights.with_suffix(".safetensors")
     command = ["convert", config, weights, "--example", example, "-o", output]
     # A child's peak starts at its parent's, so a small process stands between them.
@@ -59,7 +59,9 @@ def run_command(config, weights, example):
     )
     if done.returncode:
         raise ValueError(done.stderr)
-    return sk.Network.load(output), f", peak {int(done.stdout.split()[-1]) * 1024 / 1e9:.2f} GB"
+    if (peak := int(done.stdout.split()[-1]) * 1024) > most_bytes:
+        raise ValueError(f"converting took {peak / 1e9:.2f} GB")
+    return sk.Network.load(output), f", peak {peak / 1e9:.2f} GB"
 
 
 def check(config, folder, is_full):

@@ -69,7 +69,8 @@ def check(config, folder, is_full):
     torch.save({"state_dict": weights, "epoch": 1}, folder / "model.pth")
     write_ply(folder / "example.ply", example, pipeline.columns)
     paths, start = (config, folder / "model.pth", folder / "example.ply"), time.monotonic()
-    network, peak = run_command(*paths) if is_full else (convert(*paths)[0], "")
+    most_bytes = 2e9 + paths[1].stat().st_size
+    network, peak = run_command(*paths, most_bytes) if is_full else (convert(*paths)[0], "")
     seconds, given = time.monotonic() - start, pipeline.input_for(unseen)
     with InFloat32():
         right = model(dict(given))["seg_logits"]

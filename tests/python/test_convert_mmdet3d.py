@@ -1,5 +1,6 @@
 """`skerry convert`, on a stand-in for mmdetection3d. `make sweep-mmdet3d` runs the real one."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import pytest
 import torch
 
 import skerry as sk
+from skerry.convert import _convert
 from skerry.convert._convert import convert, load_source
 from skerry.convert._matching import is_among
 from skerry.convert._source import Found
+from skerry.torch._export.recorder import Recorder
 from sweep_mmdet3d import seed
 
 RANGE = [-8, -9.6, -3, 17.6, 9.6, 1]
@@ -121,6 +124,22 @@ def test_the_network_finds_the_models_boxes(tmp_path, name):
     assert "intensity" not in network.scan.used_columns
     assert list(network.scan.classes) == ["car", "truck", "bus"]
     assert any("sweeps" in note for note in notes)
+
+
+def test_the_model_runs_without_the_memory_of_earlier_stages(tmp_path, monkeypatch):
+    pool, held = sk.find_device("cpu").pool, []
+
+    def compare(*_):
+        reserved = pool.stats().bytes_reserved
+        pool.trim()
+        records = sum(type(own) is Recorder for own in gc.get_objects())
+        held.append((reserved - pool.stats().bytes_reserved, records - earlier))
+
+    monkeypatch.setattr(_convert, "compare", compare)
+    gc.collect()
+    earlier = sum(type(own) is Recorder for own in gc.get_objects())
+    converted(write_config(tmp_path, MODELS["second"]))
+    assert held == [(0, 0)] * 2
 
 
 SECOND = MODELS["second"]

@@ -1,5 +1,6 @@
 """`convert`."""
 
+import gc
 import importlib
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from skerry.convert._recording import (
     unconvertible,
 )
 from skerry.convert._replay import Replay
-from skerry.convert._source import Found, Part, Points, Source, UnconvertibleError
+from skerry.convert._source import Found, Part, Points, Source, State, UnconvertibleError
 from skerry.scans._detector_points import detector_points, open_for_detector
 from skerry.scans._errors import naming
 from skerry.scans._read import Columns, read_points
@@ -81,24 +82,28 @@ def _checked_network(source: Source, points: Points, example: Path) -> sk.Networ
         if error.why.startswith("it fails"):
             Replay(source, points, "the example")  # It raises if the fault is the model's own.
         raise
+    gc.collect()  # The recording has cycles, and holds the model's largest maps.
     _check(source, parts, networks, points, "the example")
     _check(source, parts, networks, turned(points, source.scan["bounds"]), "the turned example")
-    return networks.whole
+    return sk.Network.from_bytes(networks.whole)
+
+
+def _raw_outputs(networks: Networks, points: Points) -> State:
+    network = sk.Network.from_bytes(networks.raw)
+    voxels = network.voxelize(points)
+    return dict(network(voxels.features, voxels.coords, voxels.shape))
 
 
 def _check(
     source: Source, parts: list[Part], networks: Networks, points: Points, scan: str
 ) -> None:
-    voxels, found = networks.raw.voxelize(points), None
-    # A network keeps its working memory, which the model is about to need.
-    raw = sk.Network.from_bytes(networks.raw.to_bytes())(
-        voxels.features, voxels.coords, voxels.shape
-    )
+    raw, found = _raw_outputs(networks, points), None
     if source.codes:
-        own = sk.Network.from_bytes(networks.whole.to_bytes()).detect(points)
+        own = sk.Network.from_bytes(networks.whole).detect(points)
         found = Found(*map(to_torch, (own.boxes, own.scores, own.labels)))
+    sk.find_device("cpu").pool.trim()  # The model needs that memory now.
     try:
-        compare(source, points, scan, dict(raw), found)
+        compare(source, points, scan, raw, found)
     except LayersDifferError as error:
         suspects = [title_of(source, part.name) for part in parts if part.has_rule]
         raise ValueError(

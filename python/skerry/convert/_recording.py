@@ -23,8 +23,10 @@ _FOUND = ("boxes", "scores", "labels", "items")
 
 @dataclasses.dataclass
 class Networks:
-    whole: sk.Network
-    raw: sk.Network  # It ends at the heads' outputs.
+    """As files, since a network keeps its working memory, which the model needs in between."""
+
+    whole: bytes
+    raw: bytes  # It ends at the heads' outputs.
 
 
 def _unnamed(scan: dict[str, Any]) -> dict[str, Any]:
@@ -111,8 +113,10 @@ def record_networks(source: Source, parts: list[Part], voxels: Any) -> Networks:
     except ValueError as error:
         raise chain.blame(parts[-1].name, str(error)) from error
     _fix_grid(recorder)
-    whole, heads = (_network(recorder, own) for own in outputs)
     unnamed = _unnamed(source.scan)
-    return Networks(
-        whole.with_scan(**source.scan if source.codes else unnamed), heads.with_scan(**unnamed)
+    scans = source.scan if source.codes else unnamed, unnamed
+    files = (
+        _network(recorder, own).with_scan(**scan).to_bytes()
+        for own, scan in zip(outputs, scans, strict=True)
     )
+    return Networks(*files)
