@@ -7,6 +7,8 @@ target_include_directories(skerry_options INTERFACE ${PROJECT_SOURCE_DIR}/includ
 target_link_libraries(skerry_options INTERFACE fmt::fmt)
 target_compile_options(skerry_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;$<$<BOOL:${SKERRY_WERROR}>:-Werror>>"
+  # So that the Python module can drop the functions that only C++ programs call.
+  $<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections>
   # Vector loops combine conditions with | and &, to stay free of branches, and `omp simd` is
   # only a hint.
   "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-bitwise-instead-of-logical;-Wno-pass-failed>")

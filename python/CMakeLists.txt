@@ -29,6 +29,7 @@ nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   bindings/pickle.cc
   bindings/points.cc
   bindings/pool.cc
+  bindings/pytorch.cc
   bindings/reductions.cc
   bindings/rows.cc
   bindings/rulebook.cc
@@ -41,7 +42,8 @@ skerry_compile_in_batches(_core)
 get_property(skerry_parts GLOBAL PROPERTY SKERRY_PARTS)
 target_include_directories(_core PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE ${skerry_parts})
-target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_property(TARGET _core APPEND PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 # The build tree's python/ folder is a working package too, so it can be tested without installing.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/skerry)

@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "bindings/dlpack.h"
+#include "bindings/pytorch.h"
 
 namespace skerry::python {
 namespace {

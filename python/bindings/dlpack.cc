@@ -8,6 +8,7 @@
 
 #include "base/check.h"
 #include "bindings/current.h"
+#include "bindings/pytorch.h"
 #include "tensor/operands.h"
 
 namespace skerry::python {
@@ -119,6 +120,17 @@ nb::object request_on_its_device(nb::handle object, const Stream& stream) {
   return request(object, nb::cpp_function([&] { return request_capsule(object, stream); }));
 }
 
+OrderedCapsule capsule_of(std::string_view op, std::string_view name, nb::handle object) {
+  if (std::optional<OrderedCapsule> direct = direct_capsule(object)) return std::move(*direct);
+  if (is_negated(object)) return capsule_of(op, name, object.attr("resolve_neg")());
+  const nb::tuple place(object.attr("__dlpack_device__")());
+  // Through int(), because some producers give the type as an enumeration.
+  Device& device =
+      device_of(op, name, {nb::cast<int>(nb::int_(place[0])), nb::cast<int>(nb::int_(place[1]))});
+  const Stream stream = current_context(device).stream();
+  return {request_on_its_device(object, stream), stream};
+}
+
 template <class Managed>
 nb::object make_capsule(const Tensor& tensor, Managed header) {
   struct Export {
@@ -174,20 +186,8 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * itemsize(dtype)), 1};
 }
 
-bool is_pytorchs(nb::handle object) { return nb::hasattr(object, "resolve_neg"); }
-
-bool is_negated(nb::handle object) {
-  return is_pytorchs(object) && nb::cast<bool>(object.attr("is_neg")());
-}
-
 Tensor import_dlpack(std::string_view op, std::string_view name, nb::handle object) {
-  if (is_negated(object)) return import_dlpack(op, name, object.attr("resolve_neg")());
-  const nb::tuple place(object.attr("__dlpack_device__")());
-  // Through int(), because some producers give the type as an enumeration.
-  Device& device =
-      device_of(op, name, {nb::cast<int>(nb::int_(place[0])), nb::cast<int>(nb::int_(place[1]))});
-  const Stream stream = current_context(device).stream();
-  const nb::object capsule = request_on_its_device(object, stream);
+  const auto [capsule, stream] = capsule_of(op, name, object);
   if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName) != 0)
     return take<Versioned>(op, name, object, capsule, stream);
   if (PyCapsule_IsValid(capsule.ptr(), Unversioned::kName) != 0)

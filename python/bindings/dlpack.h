@@ -19,11 +19,6 @@ using DlpackVersion = std::pair<int, int>;
 DlpackDevice dlpack_device(const Device& device);
 nb::dlpack::dtype dlpack_dtype(DType dtype);
 
-bool is_pytorchs(nb::handle object);
-
-/// PyTorch may put off a negation, and DLPack then gives the elements without it.
-bool is_negated(nb::handle object);
-
 /// Views an object that has `__dlpack__`. Its data are ready in the order of the current stream.
 Tensor import_dlpack(std::string_view op, std::string_view name, nb::handle object);
 

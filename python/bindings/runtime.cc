@@ -198,7 +198,7 @@ void bind_streams(nb::module_& module, nb::class_<Stream>& stream) {
       });
 
   nb::class_<Context>(module, "ForeignContext",
-                      "Like `with stream:`, with another library's allocator.")
+                      "Like `with stream:`, on PyTorch's current stream and with its allocator.")
       .def(
           "__init__",
           [](Context* self, const Stream& on, nb::callable allocate, nb::callable free) {
@@ -208,7 +208,7 @@ void bind_streams(nb::module_& module, nb::class_<Stream>& stream) {
           nb::sig(
               "def __init__(self, stream: Stream, allocate: collections.abc.Callable[[int], int], "
               "free: collections.abc.Callable[[int], object], /) -> None"))
-      .def("__enter__", enter_context)
+      .def("__enter__", enter_foreign_context)
       .def(
           "__exit__", [](const Context&, const nb::args&) { leave_context(); },
           nb::sig(kExitSignature));

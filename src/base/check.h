@@ -12,11 +12,19 @@
 
 namespace skerry {
 
+/// Apart from `fail`, which has hundreds of instances.
+template <class ErrorType>
+[[noreturn, gnu::cold, gnu::noinline]] void fail_formatted(std::string_view op,
+                                                           fmt::string_view format,
+                                                           fmt::format_args args) {
+  throw ErrorType(fmt::format("{}: {}", op, fmt::vformat(format, args)));
+}
+
 template <class ErrorType = ValueError, class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view op,
                                                  fmt::format_string<Args...> format,
                                                  Args&&... args) {
-  throw ErrorType(fmt::format("{}: {}", op, fmt::format(format, std::forward<Args>(args)...)));
+  fail_formatted<ErrorType>(op, format, fmt::make_format_args(args...));
 }
 
 /// Prints "skerry: " and a line on stderr. Unlike `fmt::print`, it survives a closed stderr.

@@ -97,6 +97,34 @@ def test_what_cannot_cross_says_why():
         sk.asarray([1]).__dlpack__(dl_device=(2, 0))
 
 
+def test_a_tensor_that_dlpack_would_misdescribe_is_refused():
+    with pytest.raises(TypeError, match="conjugate"):
+        sk.asarray(torch.tensor([1 + 2j]).conj())
+    with pytest.raises(TypeError, match="layout"):
+        sk.asarray(torch.eye(2).to_sparse())
+
+
+def test_pytorchs_modes_and_subclasses_see_a_tensor_cross():
+    seen = []
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func.__name__)
+            return func(*args, **kwargs or {})
+
+    class Doubling(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        def __dlpack__(self, **options):
+            return (self * 2).__dlpack__(**options)
+
+    x = torch.ones(2)
+    with Watching():
+        sk.asarray(x)
+    assert "__dlpack__" in seen
+    assert np.asarray(sk.asarray(x.as_subclass(Doubling))).tolist() == [2, 2]
+
+
 @pytest.mark.parametrize("consume", [np.asarray, np.from_dlpack, torch.from_dlpack])
 def test_a_consumer_waits_for_the_stream_that_made_the_tensor(consume):
     source = np.zeros((1, 1))
