@@ -58,7 +58,7 @@ FAULTS = [
     ),
     changed(LANE, "attention", FRAGMENTS, "lane() % 4 * 2; }", "lane() % 4", "3 - lane() % 4"),
     changed(LANE, "attention", FRAGMENTS, "value, 2));", "2", "4"),
-    changed(BOUND, "conv", CONV + "row_kernel.cuh", "step_ + 1 < end_", "end_", "end_ + 1"),
+    changed(BOUND, "conv", CONV + "row_kernel.cuh", "step >= end_", "end_", "end_ + 1"),
     changed(
         BOUND, "conv", CONV + "outer_kernel.cuh", "< pairs_left)", "pairs_left", "pairs_left + 1"
     ),

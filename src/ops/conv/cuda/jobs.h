@@ -75,7 +75,7 @@ struct Tiling {
   void (*kernel)(Job);
 };
 
-inline constexpr int kMostTilings = 3;
+inline constexpr int kMostTilings = 4;
 
 /// The kernels for one dtype and kind of arithmetic, from the smallest tile to the largest. All of
 /// a list add each element's terms in the same order.

@@ -1,5 +1,5 @@
-// The implicit GEMM of a row product. A block walks the steps of one tile, gathering rows of `a`
-// straight into shared memory, and writes its part of the output once.
+// The implicit GEMM of a row product. A block walks the steps of one tile, or of one of its bands,
+// gathering rows of `a` straight into shared memory, and writes its part of the output once.
 #pragma once
 
 #include <cstdint>
@@ -11,14 +11,23 @@ namespace skerry::conv {
 namespace {
 
 /// The part of the output that this block sums. Neighbouring blocks share a tile, and so its rows.
+template <class Shape>
 struct RowBlock {
-  __device__ RowBlock(const RowJob& job, int width) {
-    const auto per_tile = static_cast<unsigned>((job.columns + width - 1) / width);
-    tile = static_cast<int>(blockIdx.x / per_tile);
-    column = int64_t{blockIdx.x % per_tile} * width;
+  static_assert(Shape::kBands == 1 || Shape::kBands == kBandsPerTile);
+
+  __device__ explicit RowBlock(const RowJob& job) {
+    constexpr unsigned kParts = kBandsPerTile / Shape::kBands;
+    const auto across =
+        static_cast<unsigned>((job.columns + Shape::kColumns - 1) / Shape::kColumns);
+    tile = static_cast<int>(blockIdx.x / across / kParts);
+    first_band = static_cast<int>(blockIdx.x / across % kParts);
+    column = int64_t{blockIdx.x % across} * Shape::kColumns;
   }
 
+  __device__ int slot(int row) const { return first_band * kSlotsPerBand + row; }
+
   int tile;
+  int first_band;
   int64_t column;
 };
 
@@ -30,14 +39,16 @@ class RowLoader {
   using CopyB = TileCopy<T, typename Math::BTile, Shape::kThreads>;
 
  public:
-  __device__ __forceinline__ RowLoader(const RowJob& job, const RowBlock& block)
+  __device__ __forceinline__ RowLoader(const RowJob& job, const RowBlock<Shape>& block)
       : job_(job),
+        block_(block),
         step_(job.tiles.first_step(block.tile)),
         end_(job.depth > 0 ? job.tiles.first_step(block.tile + 1) : step_),
         b_(job.b.row<const T>(CopyB::row(0)) + block.column + CopyB::column()),
         copies_b_(block.column + CopyB::column() < job.columns),
         warp_has_columns_(block.column + Shape::warp_column() < job.columns) {
-    if (has_more()) read_ahead(step_);
+    read_ahead(step_);
+    step_ = next_step_;
   }
 
   __device__ bool has_more() const { return step_ < end_; }
@@ -45,7 +56,7 @@ class RowLoader {
   __device__ __forceinline__ bool load(T* a_tile, T* b_tile) {
     if (k_ == 0) {
       current_ = next_;
-      if (step_ + 1 < end_) read_ahead(step_ + 1);
+      read_ahead(step_ + 1);
     }
     const int terms = static_cast<int>(min(job_.depth - k_, int64_t{Shape::kDepth}));
 #pragma unroll
@@ -63,12 +74,14 @@ class RowLoader {
     k_ += Shape::kDepth;
     if (k_ >= job_.depth) {
       k_ = 0;
-      ++step_;
+      step_ = kIsOneBand ? next_step_ : step_ + 1;
     }
-    return warp_has_columns_ && current_.step.has_band(Shape::band());
+    return warp_has_columns_ && current_.step.has_band(block_.first_band + Shape::band());
   }
 
  private:
+  static constexpr bool kIsOneBand = Shape::kBands == 1;
+
   struct Indices {
     Step step;
     int32_t sources[CopyA::kPasses];
@@ -76,15 +89,22 @@ class RowLoader {
 
   /// Indices are read a step early, so that no copy waits for its address.
   __device__ __forceinline__ void read_ahead(int step) {
+    while (kIsOneBand && step < end_ && !job_.tiles.step_at(step).has_band(block_.first_band)) {
+      ++step;
+    }
+    next_step_ = step;
+    if (step >= end_) return;
     next_.step = job_.tiles.step_at(step);
 #pragma unroll
     for (int pass = 0; pass < CopyA::kPasses; ++pass) {
-      next_.sources[pass] = job_.tiles.source(step, CopyA::row(pass));
+      next_.sources[pass] = job_.tiles.source(step, block_.slot(CopyA::row(pass)));
     }
   }
 
   const RowJob& job_;
+  const RowBlock<Shape>& block_;
   int step_;
+  int next_step_ = 0;
   const int end_;
   const T* const b_;
   const bool copies_b_;
@@ -141,7 +161,7 @@ struct NanRepair {
   }
 
   const RowJob& job;
-  const RowBlock& block;
+  const RowBlock<Shape>& block;
 };
 
 /// The `Epilogue` for one pack of columns. Its `fma`s are spelt out, so that the compiler cannot
@@ -211,7 +231,7 @@ template <template <class> class Arithmetic, class Shape>
 __global__ __launch_bounds__(Shape::kThreads, kResidentBlocks<Arithmetic<Shape>>) void row_kernel(
     const __grid_constant__ RowJob job) {
   using Sum = typename Shape::Sum;
-  const RowBlock block(job, Shape::kColumns);
+  const RowBlock<Shape> block(job);
   Arithmetic<Shape> math;
   RowLoader<Arithmetic<Shape>> loader(job, block);
   run_pipeline(math, loader);
@@ -221,7 +241,8 @@ __global__ __launch_bounds__(Shape::kThreads, kResidentBlocks<Arithmetic<Shape>>
       __syncthreads_or(math.has_nan()) != 0 && __syncthreads_or(repair.finds_bad_weight()) != 0;
   const int64_t column = block.column + pack_column<Shape>();
   const RowWriter<typename Shape::Element> writer(job, column);
-  for_each_pack(math, [&](int slot, Sum* sums) {
+  for_each_pack(math, [&](int block_row, Sum* sums) {
+    const int slot = block.slot(block_row);
     const int32_t row = job.tiles.target(block.tile, slot);
     if (row < 0 || writer.count() <= 0) return;
 #pragma unroll 1

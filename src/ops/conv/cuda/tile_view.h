@@ -8,8 +8,8 @@
 
 namespace skerry::conv {
 
-/// A tile is the target rows of one thread block, and a band those of one warp. Every tiling uses
-/// these two sizes, so all skip the same work.
+/// A tile is the target rows that share their steps, and a band those of one warp. Every tiling
+/// has the same bands, so all skip the same work.
 inline constexpr int kSlotsPerTile = 128;
 inline constexpr int kSlotsPerBand = 32;
 inline constexpr int kBandsPerTile = kSlotsPerTile / kSlotsPerBand;

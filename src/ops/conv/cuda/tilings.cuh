@@ -21,9 +21,9 @@ struct TensorCoresFromSm80
 
 template <class T, template <class> class Arithmetic>
 struct Tilings {
-  template <int kColumns, int kWarpColumns, int kStages>
+  template <int kRows, int kColumns, int kWarpColumns, int kStages>
   static Tiling<RowJob> row(std::string_view name) {
-    using Shape = BlockShape<T, kSlotsPerTile, kColumns, kWarpColumns, kStages, false>;
+    using Shape = BlockShape<T, kRows, kColumns, kWarpColumns, kStages, false>;
     return {name,
             Shape::kRows,
             kColumns,
@@ -39,10 +39,12 @@ struct Tilings {
         name, kSide, kSide, Shape::kThreads, Shape::kSharedBytes, outer_kernel<Arithmetic, Shape>};
   }
 
-  /// Tensor cores outrun memory, so they gain from large tiles.
+  /// Tensor cores outrun memory, so they gain from large tiles. The smallest is for a level with
+  /// too few sites to fill the card otherwise.
   static Path up_to_128() {
-    static const Tiling<RowJob> rows[] = {row<32, 32, 4>("128x32"), row<64, 64, 3>("128x64"),
-                                          row<128, 64, 3>("128x128")};
+    static const Tiling<RowJob> rows[] = {
+        row<32, 32, 32, 4>("32x32"), row<128, 32, 32, 4>("128x32"), row<128, 64, 64, 3>("128x64"),
+        row<128, 128, 64, 3>("128x128")};
     static const Tiling<OuterJob> outers[] = {outer<32, 32, 4>("32x32"), outer<64, 32, 4>("64x64"),
                                               outer<128, 64, 3>("128x128")};
     return {rows, outers};
@@ -51,8 +53,9 @@ struct Tilings {
   /// A lane's sums take at most 64 registers.
   static Path up_to_64() {
     constexpr int kWarpColumns = sizeof(T) == 8 ? 32 : 64;
-    static const Tiling<RowJob> rows[] = {row<32, 32, 3>("128x32"),
-                                          row<64, kWarpColumns, 3>("128x64")};
+    static const Tiling<RowJob> rows[] = {row<32, 32, 32, 3>("32x32"),
+                                          row<128, 32, 32, 3>("128x32"),
+                                          row<128, 64, kWarpColumns, 3>("128x64")};
     static const Tiling<OuterJob> outers[] = {outer<32, 32, 3>("32x32"),
                                               outer<64, kWarpColumns, 3>("64x64")};
     return {rows, outers};
