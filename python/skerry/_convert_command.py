@@ -32,6 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     smaller("--precision", choices=["float32", "bfloat16", "float16"], help="of the weights")
 
 
+def _keep_little_idle_memory() -> None:
+    """glibc and the pool would each keep hundreds of megabytes of freed maps and weights."""
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+    sk.find_device("cpu").pool.cache_limit = 32 << 20
+
+
 def run(options: argparse.Namespace) -> int:
     output, more_scans = options.output, options.int8 or []
     with naming(output):
@@ -43,8 +49,7 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError("convert needs the package 'torch': pip install 'skerry[torch]'")
     # A GPU's convolutions round to TF32, which the comparison would take for a fault.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    # glibc would keep freed maps of up to 32 MB each, which add up to hundreds.
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+    _keep_little_idle_memory()
     from skerry.convert._convert import convert, read_scan
 
     with contextlib.redirect_stdout(sys.stderr):  # The project may print.

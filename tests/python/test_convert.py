@@ -69,6 +69,8 @@ class Job:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(sys, "argv", ["skerry", *self.arguments(*more)])
             patch.setenv("CUDA_VISIBLE_DEVICES", "")  # So that it is put back.
+            # That would last for the whole process.
+            patch.setattr("skerry._convert_command._keep_little_idle_memory", lambda: None)
             return main()
 
     def refuses(self, message, *more):

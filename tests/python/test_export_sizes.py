@@ -14,6 +14,7 @@ import skerry.minkowski as ME
 import skerry.spconv.pytorch as spconv
 import skerry.torch as skt
 from networks import check_export, sparse_input
+from skerry.torch._export.graph import Graph
 
 torch.manual_seed(0)
 CONV = spconv.SubMConv3d(8, 12, 3).eval()
@@ -188,3 +189,10 @@ def test_export_notices_a_write_that_it_did_not_see():
 
     with pytest.raises(ValueError, match="what export cannot see"):
         skt.export(model, sparse_input(8), outputs=["output"])
+
+
+def test_the_records_of_one_model_share_a_copy_of_each_weight():
+    weight, first, second, third = torch.ones(4, 4), Graph(), Graph(), Graph()
+    assert first._keep(weight) is second._keep(weight)
+    weight.data[0, 0] = 2
+    assert (first._keep(weight)[0, 0], third._keep(weight)[0, 0]) == (1, 2)

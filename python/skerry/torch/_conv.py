@@ -135,6 +135,10 @@ def _(features: Tensor, weight: Tensor, handle: Tensor, *_: object) -> tuple[Ten
     return features.new_empty(size_of(handle), weight.shape[-1]), moments
 
 
+def forget_packed_weights() -> None:
+    _packed.clear()
+
+
 def _pack(weight: Tensor) -> sk.PackedWeight:
     """It goes by the values, since PyTorch does not count a change that is made through `.data`."""
     views = _packed.setdefault(weight.untyped_storage(), {})

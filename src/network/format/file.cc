@@ -191,10 +191,18 @@ Network Network::from_graph(const Context& context, std::string_view graph,
 }
 
 std::vector<std::byte> Network::to_bytes() const {
-  std::vector<std::byte> bytes;
+  // Joined afterwards, since a vector that grows would hold the weights twice more.
+  std::vector<std::vector<std::byte>> pieces;
+  size_t size = 0;
   write_network(*this, *model_, [&](std::span<const std::byte> more) {
-    bytes.insert(bytes.end(), more.begin(), more.end());
+    size += pieces.emplace_back(more.begin(), more.end()).size();
   });
+  std::vector<std::byte> bytes;
+  bytes.reserve(size);
+  for (auto& piece : pieces) {
+    const std::vector<std::byte> taken = std::move(piece);
+    bytes.insert(bytes.end(), taken.begin(), taken.end());
+  }
   return bytes;
 }
 

@@ -1,6 +1,7 @@
 """Builds a segmentor from its config, records it, and compares the network with it."""
 
 import functools
+import gc
 import importlib
 import re
 from pathlib import Path
@@ -21,6 +22,7 @@ from skerry.convert._source import Points, UnconvertibleError, rule_for
 from skerry.scans._errors import naming
 from skerry.scans._read import Columns, read_points
 from skerry.torch._bridge import to_torch
+from skerry.torch._conv import forget_packed_weights
 
 _SEGMENTORS = ("DefaultSegmentor", "DefaultSegmentorV2")
 
@@ -145,10 +147,13 @@ def convert(
     with explaining("the model itself fails on the example"), InFloat32():
         inputs = [*map(pipeline.input_for, samples)]
         expected = [model(dict(given))["seg_logits"] for given in inputs]
+    forget_packed_weights()  # Each copy of the weights takes hundreds of megabytes.
+    sk.find_device("cpu").pool.trim()
     _apply_rules(model)
     with explaining(f"backbone ({type(model.backbone).__name__}) cannot be converted"):
         network = skt.export(model, dict(inputs[0]), outputs=["seg_logits"])
     del model
+    gc.collect()  # The model and its records have cycles.
     settings = pipeline.scan_settings()
     if not _is_local(network):
         settings["block_margin"] = round(_BLOCK_MARGIN / settings["voxel_size"][0])

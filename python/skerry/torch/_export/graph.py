@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Hashable
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -21,6 +22,16 @@ from skerry.torch._export.values import (
     Step,
     UnrecordableError,
 )
+
+# A model is recorded several times, and each record would otherwise hold all of its weights.
+_live_copies: "WeakValueDictionary[Hashable, Tensor]" = WeakValueDictionary()
+
+
+def _copy_of(value: Tensor, key: Hashable) -> Tensor:
+    copy = _live_copies.get(key)
+    if copy is None or not torch.equal(copy, value):  # The key misses a write through `.data`.
+        copy = _live_copies[key] = value.clone(memory_format=torch.contiguous_format)
+    return copy
 
 
 class Graph:
@@ -91,7 +102,7 @@ class Graph:
             return value
         key = identity_of(value)
         if key not in self._copies:
-            self._copies[key] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+            self._copies[key] = _copy_of(value.detach().cpu(), key)
         return self._copies[key]
 
     def gather(self, rows: Rows) -> Step:
