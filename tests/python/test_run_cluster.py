@@ -14,6 +14,7 @@ import pytest
 
 from processes import python
 from scan_runs import STREET_UNET, contents, quarters, save_all, skerry_run
+from skerry.scans._cluster import local_cluster
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -94,6 +95,21 @@ def test_a_file_that_kills_each_worker_fails_alone_and_none_is_labelled_twice(un
     assert (status, "0.npy: each worker that took it died" in said) == (1, True), said
     assert [np.load(f"in/{name}").shape[1] for name in before] == [4, 5, 5, 5, 5]
     assert without_receipts(contents("in")).keys() == before.keys()
+
+
+def test_the_cluster_is_not_closed_while_a_worker_starts(monkeypatch):
+    leave, running = distributed.Client.__exit__, []
+
+    def count_and_leave(client, *error):
+        running.append(len(client.nthreads()))
+        leave(client, *error)
+
+    monkeypatch.setattr(distributed.Client, "__exit__", count_and_leave)
+    with local_cluster(1) as runner:
+        ((address, process),) = runner._client.run(os.getpid).items()
+        psutil.Process(process).kill()
+        wait_until(lambda: address not in runner._client.nthreads())
+    assert running == [1]
 
 
 def test_the_client_is_killed_and_the_run_resumed(undisturbed):

@@ -1,5 +1,6 @@
 """Runs a task for each file on a Dask cluster."""
 
+import asyncio
 import collections
 import contextlib
 import importlib.util
@@ -17,6 +18,7 @@ from skerry.scans._runner import Result, Shared, Task, attempt, count_uses
 
 _LOOPBACK = "127.0.0.1"
 _SHARED_BYTES = 128 << 20  # Shared results beyond this wait on a worker's disk.
+_RESTART_SECONDS = 60
 _LOCAL_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -72,6 +74,10 @@ def local_cluster(workers: int) -> Iterator["OnDask"]:
         # Ctrl-C reaches the workers too, and each would print a traceback.
         client.run(_ignore_interrupts)
         yield OnDask(client)
+        # So would a worker that is closed while it starts, in place of one that died.
+        with contextlib.suppress(OSError, asyncio.TimeoutError):
+            client.wait_for_workers(workers, timeout=_RESTART_SECONDS)
+            client.run(_ignore_interrupts)
 
 
 def _ignore_interrupts() -> None:
