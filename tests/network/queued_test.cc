@@ -77,6 +77,34 @@ TEST_P(QueuedRunTest, PassingTheCapacityIsAnErrorAndLeavesNoUsableResult) {
   }
 }
 
+TEST_P(QueuedRunTest, AnInputThatIsTooFaintForInt8IsAnErrorAndLeavesNoUsableResult) {
+  GraphWriter g(2, {4});
+  g.give(g.add("linear", {"input"}, {{"weight", g.keep(upload({}, {0.3, 0.7}, {2, 1}))}}));
+  // One site, among padding that would make it seem fainter or stronger.
+  const auto input = [&](double first, double padding, int64_t rows) {
+    Values features{first, 1};
+    features.resize(2 * rows, padding);
+    Dims coords{0, 0};
+    coords.resize(2 * rows, -1);
+    return NetworkInput{upload(context, features, {rows, 2}),
+                        upload_indices(context, coords, {rows, 2})};
+  };
+  const Network small = g.build(context).quantized(context, std::vector{input(1000, 0, 1)});
+  ASSERT_EQ(small.precision(), DType::kInt8);
+  const NetworkInput given = input(1000, 0, 200);
+  std::optional<QueuedRun> queued;
+  const CudaGraph graph(stream, [&] { queued = small.enqueue(context, given, 4); });
+  for (const double padding : {0.0, 1e6, double{NAN}}) {
+    copy_to(context, input(0, padding, 200).features, given.features);
+    graph.launch();
+    EXPECT_ERROR(ValueError, "too faint", queued.value().wait(context));
+    EXPECT_TRUE(std::isnan(download(queued.value().padded()[0].features)[0]));
+    copy_to(context, input(1000, padding, 200).features, given.features);
+    graph.launch();
+    EXPECT_NEAR(download(queued.value().wait(context)[0].features)[0], 300.7, 5);
+  }
+}
+
 TEST_P(QueuedRunTest, RefusesWhatIsPastItsLimits) {
   const NetworkInput input{upload(context, {1}, {1, 1}), upload_sites(context, {{0, 2}}, 1)};
   GraphWriter g = edgeless_graph();

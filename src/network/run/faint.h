@@ -17,4 +17,12 @@ std::shared_ptr<const Model> model_for(const Context& context,
                                        const std::shared_ptr<const Model>& model,
                                        const NetworkInput& input, const Context* scratch = nullptr);
 
+/// For a model with a `faintest` on its device. Sets `verdict` to `kFaint` if the rows that are not
+/// padding are below it. It does not wait.
+void queue_faint_check(const Context& context, const Tensor& faintest, const NetworkInput& input,
+                       int64_t* verdict);
+
+/// Above any capacity, so that the outputs become NaN.
+inline constexpr int64_t kFaint = INT64_MAX;
+
 }  // namespace skerry::nn

@@ -67,6 +67,8 @@ Model::Model(const Context& caller, const Graph& given, const TensorSource& sour
     instructions[i] = {node.op->prepare({context, loader, feature_dtype, program, node}),
                        place_of("Network", node.name)};
   });
+  if (device != cpu() && !graph.faintest.empty())
+    faintest = Tensor::from_values(context, graph.faintest, {std::ssize(graph.faintest)});
   context.stream().synchronize();
 
   std::vector<bool> is_read_later(program.values.size());

@@ -42,6 +42,7 @@ struct Model {
   const MemoryPlan memory;
   TensorStore tensors;
   std::vector<Instruction> instructions;
+  std::optional<Tensor> faintest;  ///< The graph's, for queued runs.
 
   /// The values of `program` that are sites or lists made by a step. The status of a queued run
   /// counts each.

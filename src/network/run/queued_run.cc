@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "network/run/faint.h"
 #include "network/run/model.h"
 #include "ops/conv/merge_sites.h"
 #include "skerry/conv/rulebook.h"
@@ -20,7 +21,12 @@ QueuedRun Network::enqueue(const Context& context, const NetworkInput& input,
     fail(kOp, "the device must be a GPU, got cpu, where a plain call has no waits to spare");
   if (input.batch_size && *input.batch_size < 1)
     fail(kOp, "batch_size must be at least 1, got {}", *input.batch_size);
-  const conv::Capacity room(context, capacity, std::ssize(model_->counted));
+  Arguments(kOp, context).check_device("the network", model_->device);
+  nn::check_input(kOp, context, model_->signature, input);
+  const int64_t sets = std::ssize(model_->counted);
+  const conv::Capacity room(context, capacity, sets + 1);  // The last tells of a faint input.
+  if (model_->faintest)
+    nn::queue_faint_check(context, *model_->faintest, input, room.room(sets).count);
   return {model_, nn::run(context, model_, input, nullptr, &room), room.status, capacity};
 }
 
@@ -47,6 +53,11 @@ NetworkOutputs QueuedRun::wait(const Context& context) const {
       fail<IndexError>(kOp, "a site lies outside the grid of '{}'", step);
     fail(kOp, "'{}' has {} {}, but the capacity is {}", step, status[1 + set],
          graph.is<nn::ListType>(counted[set]) ? "boxes" : "sites", capacity_);
+  }
+  if (status.back() == nn::kFaint) {
+    fail(kOp,
+         "the features are too faint for this network's int8, beside its calibration's samples. A "
+         "plain call runs them in float32");
   }
   NetworkOutputs outputs = padded_;
   for (size_t i = 0; i < outputs.size(); ++i) {
