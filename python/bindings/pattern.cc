@@ -183,7 +183,7 @@ each batch and head. Build once, and share among layers, threads and devices.)")
       .def("edges", on_device(edges_of), "device"_a = "cpu",
            "(rows, columns), each int64 [..., nnz], in the order of per-entry arrays.")
       .def("prepare", on_device(&Pattern::prepare), "device"_a = "cpu",
-           "Does now what the first forward and backward ops on `device` would do, and wait for.")
+           "Does now what the first forward and backward ops on `device` would do.")
       .def("tiled_fraction", on_device(&Pattern::tiled_fraction), "device"_a = "cpu",
            "The share of the entries that `device` computes in dense tiles.")
       .def(

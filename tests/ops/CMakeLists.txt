@@ -50,7 +50,7 @@ skerry_add_test(attention
 target_include_directories(attention_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 if(SKERRY_HAS_CUDA)
   skerry_device_sources(attention/cuda_test.cu)
-  target_sources(attention_test PRIVATE attention/cuda_test.cu)
+  target_sources(attention_test PRIVATE attention/cuda_test.cu attention/gpu_plan_test.cc)
   target_link_libraries(attention_test PRIVATE skerry_cuda_runtime)
 endif()
 

@@ -68,6 +68,9 @@ FAULTS = [
     changed(
         BOUND, "attention", ATTENTION + "gather.cuh", ">= job.teams)", "job.teams", "job.teams + 1"
     ),
+    changed(
+        BOUND, "attention", ATTENTION + "strip_walk.cuh", "> next ? column", "next", "next - 1"
+    ),
     changed(BOUND, "dense", REDUCE, "lane > 0 || output >=", "output", "output - 1"),
     Fault(
         RACE,
@@ -90,6 +93,13 @@ FAULTS = [
         CONV + "counts.cu",
         "if (counts[i] != 0) atomicAdd(",
         "if ($) *total += counts[i]; else atomicAdd(",
+    ),
+    Fault(
+        RACE,
+        "attention",
+        ATTENTION + "division.cu",
+        "  atomicAdd(reinterpret_cast",
+        "if ($) ++*counter; else atomicAdd(reinterpret_cast",
     ),
     Fault(RACE, "dense", REDUCE, "+ piece] = state", "+ ($ ? piece / 2 : piece)] = state"),
     Fault(
@@ -121,6 +131,12 @@ FAULTS = [
         STREAM, "conv", CONV + "tiles.cu", "(context, keys, rows, bits)", "context", OTHER_STREAM
     ),
     changed(STREAM, "conv", CONV + "tiles.cu", "(context.stream(), tiles", "context", OTHER_STREAM),
+    skipped(
+        STREAM,
+        "attention",
+        ATTENTION + "gpu_plan.cc",
+        "by_column.readiness.wait(context);",
+    ),
     changed(STREAM, "conv", CONV + "factor.cu", '(context, "pad rows"', "context", OTHER_STREAM),
     changed(
         STREAM,

@@ -31,7 +31,7 @@ inline constexpr int64_t kMaxPatternRuns = INT32_MAX;
 ///
 /// Leading axes of the arguments give a batch of members with equally many entries, such as one
 /// for each batch and head. Building checks and copies the arguments, and waits for the context's
-/// stream.
+/// stream. Edges, CSR and ranges on a GPU are planned there, with one wait.
 ///
 /// Immutable and cheap to copy. Any thread may use it, on any device.
 class SKERRY_API Pattern {
@@ -81,8 +81,8 @@ class SKERRY_API Pattern {
   /// int64 [..., nnz] each, in the order of per-entry arrays.
   Edges edges(const Context& context) const;
 
-  /// The first op on a device divides the entries between tiles and lists, and on a GPU waits for
-  /// their upload. So does the first backward op, for the transpose. This does both now.
+  /// The first op on a device divides the entries between tiles and lists, and the first backward
+  /// op transposes them. This does both now.
   void prepare(const Context& context) const;
 
   /// The share of the entries that the context's device computes in dense tiles.

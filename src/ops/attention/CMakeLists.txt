@@ -27,6 +27,8 @@ skerry_sanitize_lightly(cpu/lists.cc cpu/patches.cc cpu/primitives.cc)
 if(SKERRY_HAS_CUDA)
   set(cuda_kernels
     cuda/backward.cu
+    cuda/division.cu
+    cuda/entries.cu
     cuda/forward.cu
     cuda/lists.cu
     cuda/padding.cu
@@ -35,7 +37,7 @@ if(SKERRY_HAS_CUDA)
     cuda/tile_backward.cu
     cuda/tile_forward.cu)
   skerry_device_sources(${cuda_kernels})
-  target_sources(skerry_attention_objects PRIVATE ${cuda_kernels})
-  set_property(SOURCE lists.cc part.cc sparse_attention.cc
+  target_sources(skerry_attention_objects PRIVATE ${cuda_kernels} cuda/gpu_plan.cc)
+  set_property(SOURCE build_pattern.cc lists.cc part.cc sparse_attention.cc
     APPEND PROPERTY COMPILE_DEFINITIONS SKERRY_CUDA_KERNELS)
 endif()

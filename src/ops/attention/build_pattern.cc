@@ -17,9 +17,11 @@
 namespace skerry {
 namespace {
 
+using attention::PatternIndices;
 using attention::PatternShape;
 using attention::Plan;
 using attention::Runs;
+using Form = PatternIndices::Form;
 
 /// Packed, and ready to read.
 Tensor on_host(const Context& context, const Tensor& tensor) {
@@ -28,15 +30,26 @@ Tensor on_host(const Context& context, const Tensor& tensor) {
   return host;
 }
 
-/// A copy, so that what has been checked cannot change.
-Dims read_indices(std::string_view op, const Context& context, std::string_view name,
-                  const Tensor& indices) {
+void check_indices(std::string_view op, const Context& context, std::string_view name,
+                   const Tensor& indices) {
   Arguments(op, context).check_device(name, indices.device());
   check_dtype<int32_t, int64_t>(op, name, indices.dtype());
   if (indices.ndim() == 0) fail(op, "{} must have at least 1 axis, got shape []", name);
   if (indices.size() > kMaxPatternRuns) {
     fail(op, "{} may have at most {} elements, got {}", name, kMaxPatternRuns, indices.size());
   }
+}
+
+/// Null if the host is to plan.
+std::shared_ptr<Plan> planned_on_gpu(std::string_view op, const Context& context,
+                                     const PatternShape& shape, const PatternIndices& indices) {
+  auto on_gpu = visit_platform(
+      context, [&](auto on) { return attention::plan_on_gpu(on, op, context, shape, indices); });
+  return on_gpu ? std::make_shared<Plan>(shape, std::move(on_gpu)) : nullptr;
+}
+
+/// A copy, so that what has been checked cannot change.
+Dims read_indices(const Context& context, const Tensor& indices) {
   const Tensor host = on_host(context, indices);
   return visit_dtype<int32_t, int64_t>(host.dtype(), [&]<class Index>() {
     return Dims(host.data<Index>(), host.data<Index>() + host.size());
@@ -184,12 +197,17 @@ Runs runs_of_blocks(std::string_view op, const PatternShape& shape, const Tensor
 Pattern Pattern::from_csr(const Context& context, const Tensor& offsets, const Tensor& columns,
                           const Dims& shape) {
   constexpr std::string_view kOp = "Pattern.from_csr";
-  const Dims given = read_indices(kOp, context, "offsets", offsets);
-  const Dims column_of = read_indices(kOp, context, "columns", columns);
+  check_indices(kOp, context, "offsets", offsets);
+  check_indices(kOp, context, "columns", columns);
   const PatternShape checked = checked_shape(kOp, leading_axes(columns, 1), shape);
   Dims expected = checked.batch;
   expected.push_back(checked.rows + 1);
   Arguments(kOp, context).check("offsets", offsets, expected, offsets.dtype());
+  if (auto plan = planned_on_gpu(kOp, context, checked, {Form::kCsr, offsets, columns})) {
+    return Pattern(std::move(plan));
+  }
+  const Dims given = read_indices(context, offsets);
+  const Dims column_of = read_indices(context, columns);
   const int64_t nnz = columns.shape().back();
   Dims starts{0};
   std::vector<uint64_t> keys(column_of.size());
@@ -218,10 +236,15 @@ Pattern Pattern::from_csr(const Context& context, const Tensor& offsets, const T
 Pattern Pattern::from_edges(const Context& context, const Tensor& rows, const Tensor& columns,
                             const Dims& shape) {
   constexpr std::string_view kOp = "Pattern.from_edges";
-  const Dims row_of = read_indices(kOp, context, "rows", rows);
-  const Dims column_of = read_indices(kOp, context, "columns", columns);
+  check_indices(kOp, context, "rows", rows);
+  check_indices(kOp, context, "columns", columns);
   Arguments(kOp, context).check("columns", columns, rows.shape(), columns.dtype());
   const PatternShape checked = checked_shape(kOp, leading_axes(rows, 1), shape);
+  if (auto plan = planned_on_gpu(kOp, context, checked, {Form::kEdges, rows, columns})) {
+    return Pattern(std::move(plan));
+  }
+  const Dims row_of = read_indices(context, rows);
+  const Dims column_of = read_indices(context, columns);
   check_range(kOp, "rows", row_of, checked.rows);
   check_range(kOp, "columns", column_of, checked.columns);
 
@@ -250,8 +273,13 @@ Pattern Pattern::from_ranges(const Context& context, const Tensor& starts, const
   Arguments(kOp, context).check("starts", starts, 1);
   Arguments(kOp, context).check("ends", ends, starts.shape(), ends.dtype());
   const PatternShape checked = checked_shape(kOp, {}, {starts.size(), columns});
-  const Dims firsts = read_indices(kOp, context, "starts", starts);
-  const Dims stops = read_indices(kOp, context, "ends", ends);
+  check_indices(kOp, context, "starts", starts);
+  check_indices(kOp, context, "ends", ends);
+  if (auto plan = planned_on_gpu(kOp, context, checked, {Form::kRanges, starts, ends})) {
+    return Pattern(std::move(plan));
+  }
+  const Dims firsts = read_indices(context, starts);
+  const Dims stops = read_indices(context, ends);
   check_range(kOp, "starts", firsts, columns + 1);
   check_range(kOp, "ends", stops, columns + 1);
   Runs runs;

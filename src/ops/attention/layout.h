@@ -11,6 +11,11 @@
 
 namespace skerry::attention {
 
+enum class Lines : uint8_t { kRows, kColumns };
+
+/// A kernel that has no tiles for its arguments asks for a layout that lists every entry.
+enum class Engines : uint8_t { kTilesAndLists, kListsOnly };
+
 /// Tiles are squares of this side, at multiples of it. One row of a tile is a 64-bit mask.
 inline constexpr int kTile = 64;
 
@@ -43,7 +48,10 @@ struct TileShape {
   int32_t before[kTile];    ///< How many entries each row has to the left of the tile.
   uint64_t used_rows;       ///< The rows with an entry.
   uint64_t used_columns;
-  int64_t count;
+  int32_t count;
+  /// A row has `slide` more entries to the left for each block of columns before the tile. Only a
+  /// GPU's planner sets it, so that the full tiles of a strip share a shape.
+  int32_t slide;
 };
 
 struct Tile {
@@ -80,7 +88,7 @@ struct Layout {
                                         int64_t column) const {
     const uint64_t to_the_left = (uint64_t{1} << column % kTile) - 1;
     return order.entry_at(member, order.row_starts[member * order.rows + row] +
-                                      shape.before[row % kTile] +
+                                      shape.before[row % kTile] + column / kTile * shape.slide +
                                       count_bits(shape.rows[row % kTile] & to_the_left));
   }
 
@@ -101,7 +109,7 @@ struct Layout {
 
   // A hub is a line whose list is so long that it is also cut into pieces, to be summed apart and
   // then merged in order. Other lines have none.
-  int64_t most_pieces;          ///< In any one member. If 0, the next two are null.
+  int64_t most_pieces;  ///< At least those of any one member. If 0, the next two are not read.
   const int32_t* piece_starts;  ///< [members × lines + 1]
   const Piece* pieces;
 

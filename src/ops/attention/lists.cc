@@ -20,7 +20,7 @@ void walk_lists(std::string_view name, const Context& context, const Plan& plan,
       .layout = layout,
       .run = context.device() == cpu() ? 32 : 1,
       .heads_are_within_rows = std::abs(gathered.head_stride) < std::abs(gathered.row_stride),
-      .is_in_order = lines == Lines::kRows && plan.members == 1 && plan.runs.entries.empty(),
+      .is_in_order = lines == Lines::kRows && plan.members == 1 && layout.order.entries == nullptr,
       .takes_pieces = true,
       .pieces = pieces.mutable_raw_data()};
   const auto queue = [&](int64_t items, int64_t rows) {

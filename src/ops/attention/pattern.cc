@@ -24,7 +24,7 @@ Pattern::Edges Pattern::edges(const Context& context) const {
   const Tensor columns = Tensor::empty(Context(), shape, DType::kInt64);
   auto* row_of = rows.mutable_data<int64_t>();
   auto* column_of = columns.mutable_data<int64_t>();
-  const attention::Runs& runs = plan_->runs;
+  const attention::Runs& runs = plan_->runs();
   const attention::EntryOrder& order = plan_->order(Context());
   for (int64_t stacked = 0; stacked < runs.stacked_rows(); ++stacked) {
     const int64_t member = stacked / plan_->rows;
@@ -40,12 +40,15 @@ Pattern::Edges Pattern::edges(const Context& context) const {
   return {rows.to(context), columns.to(context)};
 }
 
-void Pattern::prepare(const Context& context) const { plan_->layout(context, Lines::kColumns); }
+void Pattern::prepare(const Context& context) const {
+  plan_->layout(context, Lines::kColumns);
+  context.stream().keep_alive(plan_);
+}
 
 double Pattern::tiled_fraction(const Context& context) const {
   if (nnz() == 0) return 0;
   const auto listed = static_cast<double>(plan_->layout(context, Lines::kRows).num_listed);
-  return 1 - listed / static_cast<double>(plan_->runs.size());
+  return 1 - listed / static_cast<double>(plan_->size());
 }
 
 std::string Pattern::summary() const {
@@ -62,7 +65,7 @@ std::string Pattern::summary() const {
   text += fmt::format(", nnz {}", nnz());
   if (nnz() == 0) return text;
 
-  const std::vector<int64_t>& starts = plan_->runs.row_starts;
+  const std::vector<int64_t>& starts = plan_->runs().row_starts;
   int64_t shortest = nnz();
   int64_t longest = 0;
   for (size_t row = 1; row < starts.size(); ++row) {
@@ -74,7 +77,7 @@ std::string Pattern::summary() const {
                       100 * static_cast<double>(nnz()) / cells, shortest, longest);
   // Past this, dividing the entries would take too long for a line of text.
   constexpr int64_t kMostToDivide = int64_t{1} << 28;
-  if (plan_->runs.size() <= kMostToDivide) {
+  if (plan_->size() <= kMostToDivide) {
     text += fmt::format(", {:.0f}% in dense tiles on the CPU", 100 * tiled_fraction(Context()));
   }
   return text;

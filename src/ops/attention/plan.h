@@ -1,49 +1,45 @@
-// What a `Pattern` holds: its runs, and for each device that has used it, their layouts.
+// What a `Pattern` holds: its entries, and for each device that has used it, their layouts.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 
 #include "base/lazy.h"
-#include "ops/attention/layout.h"
-#include "ops/attention/runs.h"
+#include "ops/attention/gpu_plan.h"
 #include "skerry/attention/pattern.h"
 
 namespace skerry::attention {
 
-enum class Lines : uint8_t { kRows, kColumns };
-
-/// A kernel that has no tiles for its arguments asks for a layout that lists every entry.
-enum class Engines : uint8_t { kTilesAndLists, kListsOnly };
-
-struct PatternShape {
-  Dims batch;
-  int64_t members;
-  int64_t rows;
-  int64_t columns;
-};
-
 class Plan : public PatternShape {
  public:
   Plan(PatternShape shape, Runs stored, Pattern::Recipe made_from = {});
+  Plan(PatternShape shape, std::unique_ptr<const GpuPlan> on_gpu);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
   ~Plan();
 
-  // These are made on first use, in the calling thread, and last as long as the plan. For a GPU
-  // that first call waits for the context's stream, after which any stream may read them.
+  // These are made on first use, in the calling thread, and last as long as the plan. A GPU's
+  // are ready for the work that the caller queues next, and the host does not wait for them.
   const EntryOrder& order(const Context& context) const;
   const Layout& layout(const Context& context, Lines lines,
                        Engines engines = Engines::kTilesAndLists) const;
 
-  const Runs runs;
+  /// The first call fetches those of a pattern that was built on a GPU.
+  const Runs& runs() const { return *shared_runs(); }
+
+  int64_t size() const { return members * nnz; }
+
   const int64_t nnz;
   const Pattern::Recipe recipe;
 
  private:
   struct OnDevice;
   const OnDevice& on_device(const Context& context) const;
+  const std::shared_ptr<const Runs>& shared_runs() const;
+  bool was_built_on(const Device& device) const { return on_gpu_ && on_gpu_->device() == device; }
 
+  std::unique_ptr<const GpuPlan> on_gpu_;
+  Lazy<std::shared_ptr<const Runs>> runs_;
   std::unique_ptr<Lazy<OnDevice>> first_device_;
 };
 

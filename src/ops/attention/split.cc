@@ -13,11 +13,6 @@
 namespace skerry::attention {
 namespace {
 
-/// Bits [first, first + count), for a count from 1 to 64.
-uint64_t bit_range(int64_t first, int64_t count) { return ~uint64_t{0} >> (64 - count) << first; }
-
-int64_t span_of(uint64_t bits) { return std::bit_width(bits) - std::countr_zero(bits); }
-
 /// Calls `use(column, count, index in the row, is repeat)` for the runs of a row, cut at the tiles.
 template <class Use>
 void for_each_stretch(std::span<const Run> runs, Use use) {
@@ -36,18 +31,15 @@ void for_each_stretch(std::span<const Run> runs, Use use) {
   }
 }
 
-/// Cuts each of `members` × `groups` groups that has over `longest` items into pieces of `length`.
-Cuts cut(const std::vector<int64_t>& starts, int64_t members, int64_t groups, int64_t length,
-         int64_t longest) {
+/// Of `members` × `groups` groups.
+Cuts cut(const std::vector<int64_t>& starts, int64_t members, int64_t groups, const CutRule& rule) {
   Cuts cuts{.starts = {0}};
   for (int64_t member = 0; member < members; ++member) {
     const int64_t earlier = std::ssize(cuts.pieces);
-    for (int32_t group = 0; group < groups; ++group) {
+    for (int64_t group = 0; group < groups; ++group) {
       const int64_t* items = &starts[member * groups + group];
-      const bool is_long = items[1] - items[0] > longest;
-      for (int64_t first = items[0]; is_long && first < items[1]; first += length) {
-        cuts.pieces.push_back(
-            {first, static_cast<int32_t>(std::min(length, items[1] - first)), group});
+      for (int64_t number = 0; number < rule.pieces_of(items[1] - items[0]); ++number) {
+        cuts.pieces.push_back(rule.piece(items[0], items[1], number, group));
       }
       cuts.starts.push_back(static_cast<int32_t>(cuts.pieces.size()));
     }
@@ -58,16 +50,11 @@ Cuts cut(const std::vector<int64_t>& starts, int64_t members, int64_t groups, in
 }
 
 void cut_long_lines(Side& side, int64_t members, const SplitRule& rule) {
-  side.hubs =
-      cut(side.list_starts, members, side.lines, rule.piece_entries, 2 * rule.piece_entries);
+  side.hubs = cut(side.list_starts, members, side.lines, rule.for_lists());
   if (rule.part_tiles == 0 || side.tiles.empty()) return;
-  // A part is as long as an average strip, so all parts' sums take about as much memory as the
-  // result. Strips of up to three times that stay whole, as those of a long causal pattern do.
-  constexpr int64_t kFewestBlocks = 64;
   const int64_t blocks = ceil_div(side.lines, kTile);
-  const int64_t length = std::max(
-      rule.part_tiles, std::ssize(side.tiles) / (members * std::max(blocks, kFewestBlocks)));
-  side.strips = cut(side.tile_starts, members, blocks, length, 3 * length);
+  side.strips = cut(side.tile_starts, members, blocks,
+                    rule.for_strips(std::ssize(side.tiles), members, blocks));
 }
 
 /// Takes one block of rows at a time, in time that follows its runs and tiles.
@@ -105,11 +92,7 @@ class Splitter {
   }
 
  private:
-  /// A place for a tile.
-  struct Square {
-    uint64_t rows = 0;
-    uint64_t columns = 0;
-    int32_t count = 0;
+  struct Candidate : Square {
     int32_t draft = -1;
   };
 
@@ -132,17 +115,11 @@ class Splitter {
   }
 
   bool is_well_filled(int64_t block) const {
-    if (block < 0 || block >= std::ssize(squares_)) return false;
-    const Square& square = squares_[block];
-    if (square.count < rule_.least_entries) return false;
-    const int64_t box = round_up(span_of(square.rows), 16) * round_up(span_of(square.columns), 16);
-    return square.count >= rule_.least_fill * static_cast<double>(box);
+    return block >= 0 && block < std::ssize(squares_) && rule_.is_well_filled(squares_[block]);
   }
 
-  /// The corners that a band leaves beside its tiles become tiles too, so that it needs no lists.
   bool is_corner(int64_t block) const {
-    const Square& square = squares_[block];
-    return 2 * int64_t{square.count} >= span_of(square.rows) * span_of(square.columns) &&
+    return squares_[block].may_be_corner() &&
            (is_well_filled(block - 1) || is_well_filled(block + 1));
   }
 
@@ -202,7 +179,7 @@ class Splitter {
 
   const Runs& runs_;
   SplitRule rule_;
-  std::vector<Square> squares_;  // By block of columns.
+  std::vector<Candidate> squares_;  // By block of columns.
   std::vector<int32_t> touched_;
   std::vector<int32_t> chosen_;
   std::vector<Draft> drafts_;

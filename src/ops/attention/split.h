@@ -6,16 +6,9 @@
 
 #include "ops/attention/layout.h"
 #include "ops/attention/runs.h"
+#include "ops/attention/split_rule.h"
 
 namespace skerry::attention {
-
-/// What pays on one kind of device.
-struct SplitRule {
-  int64_t least_entries;  ///< In a tile.
-  double least_fill;      ///< Of the box around those entries, with its sides rounded up to 16.
-  int64_t piece_entries;  ///< A list of over twice this many makes its line a hub.
-  int64_t part_tiles;     ///< The fewest in a part of a long strip, or 0 to cut none.
-};
 
 struct Cuts {
   int64_t most = 0;  ///< In any one member.

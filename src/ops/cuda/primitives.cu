@@ -3,7 +3,7 @@
 #include <cub/device/device_scan.cuh>
 #include <utility>
 
-#include "ops/primitives.h"
+#include "ops/cuda/wide_scan.h"
 #include "runtime/cuda/calls.h"
 #include "skerry/runtime/operation.h"
 
@@ -19,6 +19,14 @@ void run_cub(const Context& context, std::string_view name, Algorithm algorithm)
   detail::check_cuda(algorithm(nullptr, bytes, stream), name);
   Buffer<std::byte> scratch(context, static_cast<int64_t>(bytes));
   detail::check_cuda(algorithm(scratch.data(), bytes, stream), name);
+}
+
+template <class T>
+void scan_in_place(const Context& context, BufferView<T> values) {
+  run_cub(context, "scan", [&](void* scratch, size_t& bytes, cudaStream_t stream) {
+    return cub::DeviceScan::ExclusiveSum(scratch, bytes, values.data(), values.data(),
+                                         static_cast<int>(values.size()), stream);
+  });
 }
 
 }  // namespace
@@ -42,10 +50,11 @@ void sort_by_key(OnCuda /*on*/, const Context& context, Buffer<uint64_t>& keys,
 }
 
 void exclusive_scan(OnCuda /*on*/, const Context& context, BufferView<int32_t> values) {
-  run_cub(context, "scan", [&](void* scratch, size_t& bytes, cudaStream_t stream) {
-    return cub::DeviceScan::ExclusiveSum(scratch, bytes, values.data(), values.data(),
-                                         static_cast<int>(values.size()), stream);
-  });
+  scan_in_place(context, values);
+}
+
+void exclusive_scan(OnCuda /*on*/, const Context& context, BufferView<int64_t> values) {
+  scan_in_place(context, values);
 }
 
 }  // namespace skerry

@@ -110,7 +110,7 @@ TEST_P(PatternTest, AWindowIsItsFormula) {
 TEST_P(PatternTest, ALongWindowListsNoEntries) {
   for (const int64_t left : {256, 259, 300}) {
     const Pattern pattern = Pattern::sliding_window(4096, left, 0);
-    EXPECT_EQ(pattern.plan()->runs.runs.size(), 4096);
+    EXPECT_EQ(pattern.plan()->runs().runs.size(), 4096);
     EXPECT_EQ(pattern.tiled_fraction(context), 1);
   }
 }

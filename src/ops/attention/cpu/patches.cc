@@ -468,7 +468,7 @@ std::vector<Patch> find_patches(const Plan& plan, const Attention& problem) {
   }
   std::vector<Patch> patches;
   for (int64_t row = 0; row < plan.rows; ++row) {
-    const std::span<const Run> runs = plan.runs.of_row(row);
+    const std::span<const Run> runs = plan.runs().of_row(row);
     if (runs.size() != 1 || runs[0].length > kMostKeys) return {};
     if (row == 0 || patches.back().first_key != runs[0].column ||
         patches.back().key_end != runs[0].end()) {

@@ -98,7 +98,7 @@ void queue_product(const Context& context, const Plan& plan, Lines lines, const 
 }
 
 bool is_mostly_listed(const Context& context, const Plan& plan) {
-  return 2 * plan.layout(context, Lines::kRows).num_listed > plan.runs.size();
+  return 2 * plan.layout(context, Lines::kRows).num_listed > plan.size();
 }
 
 }  // namespace

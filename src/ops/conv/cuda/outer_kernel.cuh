@@ -6,7 +6,7 @@
 
 #include "ops/conv/cuda/jobs.h"
 #include "ops/conv/cuda/pipeline.cuh"
-#include "ops/conv/cuda/search.cuh"
+#include "ops/cuda/search.cuh"
 
 namespace skerry::conv {
 namespace {

@@ -5,8 +5,8 @@
 #include "base/math.h"
 #include "ops/conv/cuda/counts.h"
 #include "ops/conv/cuda/plan.h"
-#include "ops/conv/cuda/search.cuh"
 #include "ops/cuda/launch.cuh"
+#include "ops/cuda/search.cuh"
 #include "ops/primitives.h"
 
 namespace skerry::conv {

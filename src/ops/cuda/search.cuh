@@ -1,6 +1,6 @@
 #pragma once
 
-namespace skerry::conv {
+namespace skerry {
 
 /// The first index in [begin, end) at which `holds`, or `end`. Once true, `holds` stays true.
 template <class Index, class Predicate>
@@ -16,4 +16,4 @@ __device__ __forceinline__ Index first_where(Index begin, Index end, Predicate h
   return begin;
 }
 
-}  // namespace skerry::conv
+}  // namespace skerry
