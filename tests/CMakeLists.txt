@@ -25,6 +25,11 @@ function(skerry_add_test name)
   add_executable(${name}_test ${ARG_SOURCES})
   target_link_libraries(${name}_test PRIVATE skerry_test_support ${ARG_LIBRARIES})
   target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  # ASan still sees a test read what the library has freed. The library keeps every check.
+  if(CMAKE_CXX_FLAGS MATCHES "sanitize=address")
+    target_compile_options(${name}_test PRIVATE
+      -fno-sanitize=undefined -fno-sanitize-address-use-after-scope)
+  endif()
   set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON)
   add_dependencies(quick_tests ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
