@@ -61,12 +61,8 @@ def _check_axes(op: str, axes: int, **tensors: Tensor) -> None:
 
 def _offsets(op: str, name: str, offsets: Tensor, tokens: Tensor) -> Tensor:
     _check_axes(op, 1, **{name: offsets})
-    if (
-        not len(offsets)
-        or offsets[0] != 0
-        or offsets[-1] > len(tokens)
-        or (offsets.diff() < 0).any()
-    ):
+    given = offsets.tolist()  # One wait for a GPU, and not one for each check.
+    if not given or given[0] != 0 or given[-1] > len(tokens) or given != sorted(given):
         raise ValueError(f"{op}: {name} must ascend from 0 to at most {len(tokens)}, got {offsets}")
     return offsets.to(tokens.device, torch.int64).contiguous()
 
@@ -75,7 +71,7 @@ def flash_attn_func(q: Tensor, k: Tensor, v: Tensor, *args: Any, **kwargs: Any) 
     """They are [batch, tokens, heads, width]."""
     op = "flash_attn_func"
     _check_axes(op, 4, q=q, k=k, v=v)
-    queries, keys = (torch.tensor([0, own.shape[1]], device=q.device) for own in (q, k))
+    queries, keys = (torch.arange(2, device=q.device) * own.shape[1] for own in (q, k))
     return _attend(op, q, k, v, queries, keys, *args, **kwargs)
 
 
@@ -104,7 +100,8 @@ def flash_attn_varlen_func(
     op = "flash_attn_varlen_func"
     _check_axes(op, 3, q=q, k=k, v=v)
     queries = _offsets(op, "cu_seqlens_q", cu_seqlens_q, q)
-    keys = _offsets(op, "cu_seqlens_k", cu_seqlens_k, k)
+    is_shared = cu_seqlens_k is cu_seqlens_q and len(k) == len(q)
+    keys = queries if is_shared else _offsets(op, "cu_seqlens_k", cu_seqlens_k, k)
     if len(queries) != len(keys):
         raise ValueError(
             f"{op}: cu_seqlens_q and cu_seqlens_k must be equally long, got {len(queries)} and "
