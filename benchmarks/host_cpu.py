@@ -64,16 +64,21 @@ def layers() -> dict[str, tuple[nn.Module, tuple[Any, ...], nn.Module, tuple[Any
 
 def _repeat(layer: nn.Module, given: tuple[Any, ...]) -> None:
     for _ in range(CALLS):
-        getattr(layer(*given), "F", None)  # A norm's pass is put off until it is read.
+        out = layer(*given)
+        # A norm's pass is put off until it is read.
+        rows = getattr(out, "F", getattr(out, "features", out))
+        if layer.training:
+            rows.sum().backward()
 
 
-@torch.no_grad()
 def run(bench: Bench) -> None:
-    for name, (own, given, peer, dense) in layers().items():
-        works: dict[str, Work] = {
-            "own": functools.partial(_repeat, own.eval(), given),
-            "peer": functools.partial(_repeat, peer.eval(), dense),
-        }
-        seconds = in_turn(works, bench.rounds)
-        title = f"{name}, {CALLS} tiny calls in eval mode"
-        bench.rows.append(Row(title, seconds["own"], type(peer).__name__, seconds["peer"]))
+    for training, what in ((False, "calls in eval mode"), (True, "steps with backward")):
+        for name, (own, given, peer, dense) in layers().items():
+            works: dict[str, Work] = {
+                "own": functools.partial(_repeat, own.train(training), given),
+                "peer": functools.partial(_repeat, peer.train(training), dense),
+            }
+            with torch.set_grad_enabled(training):
+                seconds = in_turn(works, bench.rounds)
+            title = f"{name}, {CALLS} tiny {what}"
+            bench.rows.append(Row(title, seconds["own"], type(peer).__name__, seconds["peer"]))

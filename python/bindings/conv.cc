@@ -3,7 +3,6 @@
 #include <nanobind/stl/tuple.h>
 
 #include <atomic>
-#include <bit>
 #include <cstring>
 #include <tuple>
 
@@ -66,10 +65,14 @@ auto call_sparse_conv_with_moments(const ArrayLike& features, const ArrayLike& w
 
 /// A hash of the memory that a tensor on the CPU spans, at the speed of reading it.
 uint64_t fingerprint(const Tensor& tensor) {
-  constexpr int64_t kLanes = 8;
-  constexpr int64_t kStep = kLanes * sizeof(uint64_t);
-  const auto mix = [](uint64_t state, uint64_t word) {
-    return (std::rotl(state, 29) ^ word) * 0x9e3779b97f4a7c15;
+  constexpr int64_t kLanes = 4;
+  constexpr int64_t kStep = kLanes * 2 * sizeof(uint64_t);
+  // One wide product takes in two words. Adding them too keeps either when the other makes it 0.
+  const auto mix = [](uint64_t state, uint64_t first, uint64_t second) {
+    const uint64_t a = first ^ 0x9e3779b97f4a7c15;
+    const uint64_t b = second ^ state ^ 0xd1b54a32d192ed03;
+    const __uint128_t product = __uint128_t{a} * b;
+    return (static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64)) + a + b;
   };
   const BufferView<const std::byte> bytes = tensor.footprint();
   std::atomic<uint64_t> total = 0;
@@ -78,14 +81,14 @@ uint64_t fingerprint(const Tensor& tensor) {
     int64_t at = begin;
     for (; at + kStep <= end; at += kStep) {
       for (int64_t lane = 0; lane < kLanes; ++lane) {
-        uint64_t word = 0;
-        std::memcpy(&word, bytes.data() + at + lane * sizeof(word), sizeof(word));
-        lanes[lane] = mix(lanes[lane], word);
+        uint64_t words[2] = {};
+        std::memcpy(words, bytes.data() + at + lane * sizeof(words), sizeof(words));
+        lanes[lane] = mix(lanes[lane], words[0], words[1]);
       }
     }
     uint64_t state = begin;
-    for (; at < end; ++at) state = mix(state, std::to_integer<uint64_t>(bytes.data()[at]));
-    for (const uint64_t lane : lanes) state = mix(state, lane);
+    for (; at < end; ++at) state = mix(state, std::to_integer<uint64_t>(bytes.data()[at]), 0);
+    for (const uint64_t lane : lanes) state = mix(state, lane, 0);
     total += state;
   });
   return total;

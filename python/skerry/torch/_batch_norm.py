@@ -49,15 +49,21 @@ def begin_norm(features: Tensor, module: nn.BatchNorm1d, moments: Tensor | None)
     if module.training or mean is None or variance is None:
         if features.shape[0] == 1:
             raise ValueError("batch_norm: statistics need more than 1 value per channel, got 1 row")
-        moments, are_own = _moments(features.detach()) if moments is None else moments, True
+        moments = eagerly(_moments, features.detach()) if moments is None else moments
+        are_own = True
         if module.training and module.track_running_stats:
             _track(module, moments, features.shape[0])
     else:
-        moments, are_own = torch.stack([mean, variance]).to(dtype), False
-    weight, bias = (
-        v if v is None else v.to(dtype, copy=True) for v in (module.weight, module.bias)
-    )
+        moments, are_own = torch.stack([mean, variance]), False
+        moments = moments if moments.dtype == dtype else moments.to(dtype)
+    weight, bias = _copy(module.weight, dtype), _copy(module.bias, dtype)
     return Norm(moments, weight, bias, module.eps, are_own)
+
+
+def _copy(vector: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    if vector is None:
+        return None
+    return vector.clone() if vector.dtype == dtype else vector.to(dtype)
 
 
 def _track(module: Any, moments: Tensor, rows: int) -> None:
@@ -147,8 +153,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     saved = ctx.saved_tensors
     is_gated = ctx.has_residual and saved[3] is not None
-    features, weight, bias, *gated = _normalise_backward(
-        grad_output, *saved, ctx.epsilon, ctx.moments_are_own, is_gated
+    features, weight, bias, *gated = eagerly(
+        _normalise_backward, grad_output, *saved, ctx.epsilon, ctx.moments_are_own, is_gated
     )
     residual = gated[0] if is_gated else grad_output if ctx.has_residual else None
     vectors = None if saved[2] is None else weight, bias if ctx.has_bias else None

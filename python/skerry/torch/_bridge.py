@@ -12,12 +12,14 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 import skerry as sk
 from skerry._core import ForeignContext
 from skerry.torch._internals import (
+    autograd_of,
     body_of,
     is_exporting_frame,
     is_in_forward_mode,
     is_in_torch_func,
     is_jit_tracing,
     is_observed,
+    lacks_elements,
 )
 from skerry.torch._releases import is_at_least, products_use_tf32
 
@@ -81,7 +83,9 @@ def to_torch(tensor: sk.Tensor) -> torch.Tensor:
     `Tensor.record_stream` silently ignores any other, and autograd and the collectives rely on it
     when a tensor crosses to another stream.
     """
-    view: torch.Tensor = torch.from_dlpack(tensor)  # type: ignore[attr-defined]
+    # A capsule spares PyTorch its questions about streams and versions.
+    is_simple = tensor.device is _CPU and not tensor.read_only
+    view: torch.Tensor = torch.from_dlpack(tensor.__dlpack__() if is_simple else tensor)  # type: ignore[attr-defined]
     storage = _unclaimed.pop(view.data_ptr(), None) if _unclaimed and not tensor.read_only else None
     return (
         view if storage is None else view.new_empty(0).set_(storage, 0, view.shape, view.stride())
@@ -140,14 +144,36 @@ def is_plain_call(*tensors: torch.Tensor) -> bool:
     """Whether nothing traces, transforms or watches it, so that it need not be a registered op."""
     if torch.compiler.is_compiling() or is_observed():
         return False
-    return all(map(is_ordinary, tensors))
+    return all(map(is_ordinary, tensors)) and not any(map(lacks_elements, tensors))
+
+
+@functools.cache
+def _with_gradient(op: Any) -> Any:
+    body, (name, save, gradients) = body_of(op), autograd_of(op)
+    if gradients is None:
+        return op
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        result = body(*arguments)
+        save(ctx, arguments, result)
+        return result
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(gradients)}
+    function: Any = type(f"skerry_{name}", (torch.autograd.Function,), methods)
+    return function.apply
 
 
 def eagerly(op: Any, *arguments: Any) -> Any:
-    """Calls a registered op. PyTorch's way to its body takes longer than a small kernel does."""
+    """Calls a registered op. PyTorch's way to its body takes longer than a small kernel does.
+
+    No argument may be left to its default, or be a list of tensors.
+    """
     tensors = [own for own in arguments if isinstance(own, torch.Tensor)]
-    has_gradient = torch.is_grad_enabled() and any(own.requires_grad for own in tensors)
-    return (op if has_gradient or not is_plain_call(*tensors) else body_of(op))(*arguments)
+    if not is_plain_call(*tensors):
+        return op(*arguments)
+    if torch.is_grad_enabled() and any(own.requires_grad for own in tensors):
+        return _with_gradient(op)(*arguments)
+    return body_of(op)(*arguments)
 
 
 def check_tensors(op: str, **arguments: object) -> None:

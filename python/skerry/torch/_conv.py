@@ -53,7 +53,8 @@ def measured_conv(
     features: Tensor, weight: Tensor, book: sk.Rulebook, bias: Tensor | None, groups: int
 ) -> tuple[Tensor, Tensor]:
     """`sparse_conv`, and the moments of its result, which have no gradient."""
-    result: tuple[Tensor, Tensor] = _measured(*_operands(features, weight, book, bias), groups)
+    operands = _operands(features, weight, book, bias)
+    result: tuple[Tensor, Tensor] = eagerly(_measured, *operands, groups)
     return result
 
 
@@ -229,7 +230,8 @@ def _save_conv(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 
 
 def _conv_gradients(ctx: Any, grad_output: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    grads = iter(_conv_backward(grad_output, *ctx.saved_tensors, ctx.handle, ctx.needs, ctx.groups))
+    given = grad_output, *ctx.saved_tensors, ctx.handle, ctx.needs, ctx.groups
+    grads = iter(eagerly(_conv_backward, *given))
     features, weight, bias = (next(grads) if need else None for need in ctx.needs)
     return features, weight, None, bias, None
 

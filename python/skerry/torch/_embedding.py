@@ -10,7 +10,9 @@ import skerry as sk
 from skerry.torch import _composed
 from skerry.torch._bridge import (
     check_tensors,
+    eagerly,
     is_ordinary,
+    is_plain_call,
     is_recorded,
     is_transformed,
     placed_like,
@@ -35,10 +37,18 @@ class Embedding(nn.Embedding):
             if is_traced_alone(self, input):
                 return super().forward(input)
             return call_as_leaf(self, input, input)
+        weight = self.weight  # Once, since a parametrization works it out on each read.
+        if self.max_norm is None and weight.dtype in REAL_DTYPES and is_plain_call(weight, input):
+            if not (weight.requires_grad and torch.is_grad_enabled()):
+                return _rows_of(weight, input)
+            options = self.padding_idx, self.scale_grad_by_freq
+            return call_op(_embedding, self.sparse, weight, input, *options)
+        return self._look_up(weight, input)
+
+    def _look_up(self, weight: Tensor, input: Tensor) -> Any:
         _check_ids("Embedding", input)
         if input.layout == torch.jagged and input.is_contiguous() and not is_recorded():
-            return _jagged_like(input, Embedding.forward(self, input.values()))
-        weight = self.weight  # Once, since a parametrization works it out on each read.
+            return _jagged_like(input, self._look_up(weight, input.values()))
         if not _suits_kernels(weight, input):
             options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
             return nn.functional.embedding(input, weight, self.padding_idx, *options)
@@ -154,12 +164,16 @@ def _renorm(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> N
         torch.embedding_renorm_(weight, ids.contiguous(), max_norm, norm_type)
 
 
+def _rows_of(weight: Tensor, ids: Tensor) -> Tensor:
+    with placed_like(weight):
+        return to_torch(sk.embedding(ids, plain(weight)))
+
+
 @torch.library.custom_op("skerry::embedding", mutates_args=())
 def _embedding(
     weight: Tensor, ids: Tensor, padding_idx: int | None, scale_grad_by_freq: bool, sparse: bool
 ) -> Tensor:
-    with placed_like(weight):
-        return to_torch(sk.embedding(ids, plain(weight)))
+    return _rows_of(weight, ids)
 
 
 @_embedding.register_fake
@@ -203,7 +217,8 @@ def _embedding_gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, 
         padding, *rest = ctx.options
         given = grad_output, *ctx.saved_tensors, ctx.height, -1 if padding is None else padding
         return torch.ops.aten.embedding_backward(*given, *rest), *[None] * 4
-    rows, values = _embedding_backward(grad_output, *ctx.saved_tensors, ctx.height, *ctx.options)
+    given = grad_output, *ctx.saved_tensors, ctx.height, *ctx.options
+    rows, values = eagerly(_embedding_backward, *given)
     return table_gradient(ctx, rows, values, ctx.height, ctx.options[-1]), *[None] * 4
 
 
@@ -318,7 +333,8 @@ def _bag_gradients(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     _, include_last_offset, padding_idx, _, sparse = ctx.options
     grad_weight = grad_shares = None
     if ctx.needs_weight:
-        rows, values = _bag_backward(grad_output, ids, ctx.height, offsets, shares, *ctx.options)
+        given = grad_output, ids, ctx.height, offsets, shares, *ctx.options
+        rows, values = eagerly(_bag_backward, *given)
         grad_weight = table_gradient(ctx, rows, values, ctx.height, sparse)
     if weight is not None:
         grad_shares = _shares_backward(

@@ -115,7 +115,8 @@ class _Waiting(NamedTuple):
     mode: tuple[bool, bool, bool]
 
     def finish(self, relu: bool) -> Tensor:
-        with _restored(self.mode):
+        is_as_it_was = self.mode == _mode()  # No norm is put off under checkpointing.
+        with contextlib.nullcontext() if is_as_it_was else _restored(self.mode):
             residual = None if self.residual is None else self.residual.read()
             return self.norm(self.source.read(), residual, relu)
 

@@ -25,6 +25,7 @@ from skerry._core import add_getter
 Plan = TypeVar("Plan")
 
 _plans: dict[int, object] = {}
+_by_address: dict[int, object] = {}  # Quicker than reading the value, which a copy needs.
 # From a random start, so that a handle from another process finds nothing here.
 _numbers = itertools.count(int.from_bytes(os.urandom(7), "little"))
 
@@ -47,8 +48,10 @@ def _make_handles(plan: object, sizes: list[int]) -> tuple[torch.Tensor, ...]:
     number = next(_numbers)
     storage = np.array([number], dtype=np.int64)
     # `plan` keeps its handles, so they keep a copy of it, or neither would ever be freed.
-    _plans[number] = copy.copy(plan)
-    weakref.finalize(storage, _plans.pop, number).atexit = False
+    kept = copy.copy(plan)
+    for known, key in ((_plans, number), (_by_address, storage.ctypes.data)):
+        known[key] = kept
+        weakref.finalize(storage, known.pop, key).atexit = False
     with torch.inference_mode(False):
         views = (as_strided(storage, (size + 1,), (0,)) for size in sizes)
         return tuple(map(torch.from_dlpack, views))  # type: ignore[attr-defined]
@@ -64,7 +67,8 @@ def handle_of(op: str, name: str, plan: Any, kind: type, size: int = 0) -> torch
 
 def plan_of(handle: torch.Tensor, kind: type[Plan]) -> Plan:
     """For the body of an op."""
-    plan = _plans.get(int(handle[0]))
+    plan = _by_address.get(handle.data_ptr())
+    plan = _plans.get(int(handle[0])) if plan is None else plan
     if not isinstance(plan, kind):
         raise ValueError(f"skerry: the handle's {kind.__name__} is gone, or was another process's")
     return plan

@@ -47,6 +47,16 @@ def body_of(op: Any) -> Any:
     return op._init_fn
 
 
+def autograd_of(op: Any) -> tuple[str, Any, Any]:
+    """Its name, and what `register_autograd` was given, or None: the saving, and the backward."""
+    return op._name, op._setup_context_fn, op._backward_fn
+
+
+def lacks_elements(tensor: Tensor) -> bool:
+    """Autograd's zeros and batches of gradients look ordinary. Only the dispatcher reads them."""
+    return tensor._is_zerotensor() or is_batched_gradient(tensor)
+
+
 def has_saved_tensor_hooks() -> bool:
     if hasattr(torch._C._autograd, "_top_saved_tensors_default_hooks"):  # From 2.8 on.
         return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None

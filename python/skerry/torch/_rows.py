@@ -106,4 +106,5 @@ def call_op(op: Callable[..., Result], sparse: bool, table: Tensor, *arguments: 
 def _call_sparse(op: Callable[..., Result], table: Tensor, *arguments: object) -> Result:
     if table.is_leaf:  # Any other may not live to repay the cost.
         prefer_huge_pages(table)
-    return op(table, *arguments, True)
+    result: Result = eagerly(op, table, *arguments, True)
+    return result

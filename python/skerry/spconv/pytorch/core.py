@@ -1,6 +1,5 @@
 """spconv's sparse tensor."""
 
-import copy
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable
@@ -73,7 +72,8 @@ class SparseConvTensor:
 
     def shadow_copy(self) -> "SparseConvTensor":
         """A new object with the same tensors and rulebooks."""
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))  # copy.copy takes longer than a small layer does.
+        twin.__dict__.update(self.__dict__)
         twin.spatial_shape = [int(size) for size in self.spatial_shape]
         return twin
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 _local = threading.local()
+_UNCHANGED = contextlib.nullcontext()
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -17,10 +18,14 @@ def recorder() -> Any:
     return None if torch.compiler.is_compiling() else getattr(_local, "recorder", None)
 
 
-@contextlib.contextmanager
-def recording(active: Any) -> Iterator[None]:
+def recording(active: Any) -> contextlib.AbstractContextManager[None]:
     """None pauses the recording."""
     before = recorder()
+    return _UNCHANGED if active is before else _replacing(before, active)
+
+
+@contextlib.contextmanager
+def _replacing(before: Any, active: Any) -> Iterator[None]:
     _local.recorder = active
     try:
         yield
