@@ -86,3 +86,17 @@ def test_a_weights_fingerprint_follows_each_bit_and_each_swap(fill):
     assert len(seen) == 1 + 8 * weight.nbytes
     ramp = np.arange(67, dtype=np.float32)
     assert len({fingerprint(np.roll(ramp, steps)) for steps in range(67)}) == 67
+
+
+@pytest.mark.parametrize("way", [contextlib.nullcontext, Watching])
+def test_a_sparse_gradient_is_marked_before_ddp_could_hand_it_on(way):
+    table, seen = skt.Embedding(7, 4, sparse=True), []
+    with way():
+        out = table(torch.tensor([5, 1, 5]))
+    accumulator = out.grad_fn.next_functions[0][0]
+    accumulator.register_hook(lambda *_: seen.append(table.weight.grad.is_coalesced()))
+    out.sum().backward()
+    assert seen == [True]
+    with way():
+        torch.autograd.grad(table(torch.tensor([2])).sum(), table.weight)
+    assert not table.weight._post_accumulate_grad_hooks

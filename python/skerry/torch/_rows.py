@@ -1,5 +1,6 @@
 """Row-sparse gradients, between Skerry's `SelectedRows` and PyTorch's sparse COO tensors."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -72,25 +73,27 @@ def table_gradient(ctx: Any, rows: Tensor, values: Tensor, height: int, sparse: 
     """The gradient from its parts, for the op of `ctx`, whose first argument is the table."""
     if not sparse:
         return values
-    _stay_coalesced(ctx.next_functions[0][0], rows)
+    _stay_coalesced(ctx, rows)
     return sparse_coo(rows, values, (height, values.shape[1]))
 
 
-def _stay_coalesced(node: Any, rows: Tensor) -> None:
+def _stay_coalesced(ctx: Any, rows: Tensor) -> None:
     """When autograd moves a sparse gradient into `.grad`, it drops the mark. This puts it back."""
-    leaf = getattr(node, "variable", None)
+    leaf = getattr(ctx.next_functions[0][0], "variable", None)
     if leaf is None:
         return
 
-    def mark(*_: object) -> None:
+    def mark(table: Tensor) -> None:
         hook.remove()
-        grad = leaf.grad
+        grad = table.grad
         if grad is None or not grad.is_sparse or len(coo_values(grad)) != len(rows):
             return
         if coo_indices(grad).data_ptr() == rows.data_ptr():
             mark_coalesced(grad)
 
-    hook = node.register_hook(mark)
+    # A hook on the node would run after DDP's, which hands the gradient to another thread.
+    hook = leaf.register_post_accumulate_grad_hook(mark)
+    weakref.finalize(ctx, hook.remove)  # `torch.autograd.grad` accumulates nothing.
 
 
 def call_op(op: Callable[..., Result], sparse: bool, table: Tensor, *arguments: object) -> Result:
