@@ -38,11 +38,10 @@ class Embedding(nn.Embedding):
                 return super().forward(input)
             return call_as_leaf(self, input, input)
         weight = self.weight  # Once, since a parametrization works it out on each read.
-        if self.max_norm is None and weight.dtype in REAL_DTYPES and is_plain_call(weight, input):
-            if not (weight.requires_grad and torch.is_grad_enabled()):
-                return _rows_of(weight, input)
-            options = self.padding_idx, self.scale_grad_by_freq
-            return call_op(_embedding, self.sparse, weight, input, *options)
+        has_gradient = weight.requires_grad and torch.is_grad_enabled()
+        only_reads = self.max_norm is None and not has_gradient
+        if only_reads and weight.dtype in REAL_DTYPES and is_plain_call(weight, input):
+            return _rows_of(weight, input)
         return self._look_up(weight, input)
 
     def _look_up(self, weight: Tensor, input: Tensor) -> Any:

@@ -98,9 +98,8 @@ def _mode() -> tuple[bool, bool, bool]:
 @contextlib.contextmanager
 def _restored(mode: tuple[bool, bool, bool]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        if mode != _mode():
-            stack.enter_context(torch.inference_mode(mode[0]))
-            stack.enter_context(torch.set_grad_enabled(mode[1]))
+        stack.enter_context(torch.inference_mode(mode[0]))
+        stack.enter_context(torch.set_grad_enabled(mode[1]))
         if _is_checkpointing():
             stack.enter_context(
                 torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t)

@@ -21,12 +21,13 @@ QueuedRun Network::enqueue(const Context& context, const NetworkInput& input,
     fail(kOp, "the device must be a GPU, got cpu, where a plain call has no waits to spare");
   if (input.batch_size && *input.batch_size < 1)
     fail(kOp, "batch_size must be at least 1, got {}", *input.batch_size);
-  Arguments(kOp, context).check_device("the network", model_->device);
-  nn::check_input(kOp, context, model_->signature, input);
   const int64_t sets = std::ssize(model_->counted);
   const conv::Capacity room(context, capacity, sets + 1);  // The last tells of a faint input.
-  if (model_->faintest)
+  // The run itself refuses another device.
+  if (model_->faintest && context.device() == model_->device) {
+    nn::check_input(kOp, context, model_->signature, input);
     nn::queue_faint_check(context, *model_->faintest, input, room.room(sets).count);
+  }
   return {model_, nn::run(context, model_, input, nullptr, &room), room.status, capacity};
 }
 

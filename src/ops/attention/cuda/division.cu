@@ -197,28 +197,54 @@ Items allocate_items(const Context& context, const Census& census, const Totals&
            cut(context, census, groups.strips, own.strips)}};
 }
 
-__device__ int32_t neighbour_in(const Tile& tile) { return tile.block; }
-__device__ int32_t neighbour_in(int32_t neighbour) { return neighbour; }
+struct TileMover {
+  __device__ int32_t neighbour_of(int64_t item) const { return from[item].block; }
 
-/// For each place of the transpose, the item of `from` that goes there.
-template <class Item>
-Buffer<int32_t> order_by_neighbour(const Context& context, const GroupView& from,
-                                   const Buffer<Item>& items, int64_t neighbours) {
-  Buffer<uint64_t> keys(context, items.size());
-  Buffer<int32_t> order(context, items.size());
-  const Item* item = items.data();
+  __device__ void move(int64_t item, int64_t place, int32_t block) const {
+    to[place] = {block, from[item].shape};
+  }
+
+  const Tile* from;
+  Tile* to;
+};
+
+struct ListMover {
+  __device__ int32_t neighbour_of(int64_t item) const { return from_neighbours[item]; }
+
+  __device__ void move(int64_t item, int64_t place, int32_t row) const {
+    to_neighbours[place] = row;
+    to_entries[place] = from_entries[item];
+  }
+
+  const int32_t* from_neighbours;
+  const int64_t* from_entries;
+  int32_t* to_neighbours;
+  int64_t* to_entries;
+};
+
+/// Sorts the `count` items of `from` by their neighbours, which are below `neighbours`. Calls
+/// `mover.move(item, place, its group within the member)` for each.
+template <class Mover>
+void regroup(const Context& context, const GroupView& from, int64_t count, int64_t neighbours,
+             const Mover& mover) {
+  Buffer<uint64_t> keys(context, count);
+  Buffer<int32_t> order(context, count);
   uint64_t* key = keys.data();
-  int32_t* place = order.data();
-  for_each_index(context, kPlanOp, items.size(), [=] __device__(int64_t i) {
+  int32_t* unsorted = order.data();
+  for_each_index(context, kPlanOp, count, [=] __device__(int64_t i) {
     const int64_t member = from.members > 1 ? from.group_of(i) / from.per_member : 0;
-    key[i] = member * neighbours + neighbour_in(item[i]);
-    place[i] = static_cast<int32_t>(i);
+    key[i] = member * neighbours + mover.neighbour_of(i);
+    unsorted[i] = static_cast<int32_t>(i);
   });
-  if (items.size() > 1) {
+  if (count > 1) {
     sort_by_key(OnCuda{}, context, keys, order,
                 std::bit_width<uint64_t>(from.members * neighbours));
   }
-  return order;
+  const int32_t* sorted = order.data();
+  for_each_index(context, kPlanOp, count, [=] __device__(int64_t place) {
+    const int64_t item = sorted[place];
+    mover.move(item, place, static_cast<int32_t>(from.group_of(item) % from.per_member));
+  });
 }
 
 }  // namespace
@@ -276,29 +302,12 @@ Items deal_out(const Context& context, const PatternShape& shape, const Entries&
 Items transpose(const Context& context, const Items& by_row, const Census& census,
                 const Totals& totals) {
   Items items = allocate_items(context, census, totals, Lines::kColumns);
-
-  const GroupView strips(census, census.sides[0].strips);
-  const Buffer<int32_t> tile_order =
-      order_by_neighbour(context, strips, by_row.tiles, census.sides[1].strips.per_member);
-  const int32_t* tile_at = tile_order.data();
-  const Tile* old_tiles = by_row.tiles.data();
-  Tile* tiles = items.tiles.data();
-  for_each_index(context, kPlanOp, tile_order.size(), [=] __device__(int64_t i) {
-    tiles[i] = {static_cast<int32_t>(strips.group_of(tile_at[i]) % strips.per_member),
-                old_tiles[tile_at[i]].shape};
-  });
-
-  const GroupView lists(census, census.sides[0].lists);
-  const Buffer<int32_t> list_order =
-      order_by_neighbour(context, lists, by_row.neighbours, census.sides[1].lists.per_member);
-  const int32_t* listed_at = list_order.data();
-  const int64_t* old_entries = by_row.entries.data();
-  int32_t* neighbours = items.neighbours.data();
-  int64_t* entries = items.entries.data();
-  for_each_index(context, kPlanOp, list_order.size(), [=] __device__(int64_t i) {
-    neighbours[i] = static_cast<int32_t>(lists.group_of(listed_at[i]) % lists.per_member);
-    entries[i] = old_entries[listed_at[i]];
-  });
+  const auto& [rows, columns] = census.sides;
+  regroup(context, {census, rows.strips}, by_row.tiles.size(), columns.strips.per_member,
+          TileMover{by_row.tiles.data(), items.tiles.data()});
+  regroup(context, {census, rows.lists}, by_row.entries.size(), columns.lists.per_member,
+          ListMover{by_row.neighbours.data(), by_row.entries.data(), items.neighbours.data(),
+                    items.entries.data()});
   return items;
 }
 
